@@ -11,17 +11,43 @@ from gpcore.records import record
 from gpcore.types import Array
 
 
-@record("gpcore.Evaluations")
+@record("gpcore.study.Evaluated")
 @dataclass(frozen=True, eq=False)
 class Evaluations:
-    """Evaluations as an engine sees them. It must not write to the arrays."""
+    """Points and a function's values there. The arrays may be views of a log, so do not write to them."""
 
-    U: Array
-    """Internal points, shape (n, D)."""
+    X: Array
+    """Shape (n, D)."""
     y: Array
-    """Shape (n,); NaN where the target failed."""
+    """Shape (n,); NaN where the function failed."""
     sd: Array
-    """Shape (n,); NaN unless supplied. It may be 0."""
+    """The SD of each value, shape (n,); NaN unless supplied. It may be 0."""
+
+    @property
+    def U(self) -> Array:
+        """``X``, by the name that engines use: they get the points in internal coordinates."""
+        return self.X
+
+    def __getitem__(self, rows: slice | Array | list[int]) -> "Evaluations":
+        return Evaluations(self.X[rows], self.y[rows], self.sd[rows])
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @classmethod
+    def none(cls, D: int) -> "Evaluations":
+        """Return no evaluations."""
+        return cls(np.empty((0, D)), np.empty(0), np.empty(0))
+
+    @classmethod
+    def unknown(cls, D: int) -> "Evaluations":
+        """Return one row of NaN."""
+        return cls(np.full((1, D), np.nan), np.full(1, np.nan), np.full(1, np.nan))
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Evaluations]") -> "Evaluations":
+        """Return the rows of one or more parts, in order."""
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("X", "y", "sd")))
 
 
 @record("gpcore.EvaluationLog")

@@ -78,6 +78,9 @@ class Solver(ABC, Generic[EngineT]):
     def _report(self) -> bool:
         """Show what the engine has done since last time, to callbacks too. Return whether to stop."""
 
+    def _adopt(self, engine: EngineT) -> None:
+        """Give an engine from a checkpoint what files do not hold, before it takes any step."""
+
     def _restored(self) -> None:
         """Take note that a checkpoint has replaced the run. Its past has already been reported."""
 
@@ -85,6 +88,12 @@ class Solver(ABC, Generic[EngineT]):
         """Return the log as the engine should see it."""
         log = self._run.log
         return Evaluations(log.U, log.y, log.sd)
+
+    @property
+    def evaluations(self) -> Evaluations:
+        """Each point that has a value, with what the target returned there. Precomputed ones come first."""
+        log = self._run.log
+        return Evaluations(log.X, log.y, log.sd)[~np.isnan(log.y)]
 
     def ask(self, n: int = 1) -> Array:
         """Return up to ``n`` points to evaluate, shape (m, D). There are none once the run has finished.
@@ -249,6 +258,7 @@ class Solver(ABC, Generic[EngineT]):
     def _restore(self, run: Run[EngineT], entries: list[checkpoints.Entry], verify_since: str | None) -> None:
         own, self._run, self._may_replay_noise = self._run, run, True
         try:
+            self._adopt(run.engine)
             self._replay(entries)
             self._avoid_replaying_noise()
             if verify_since:

@@ -41,6 +41,8 @@ class Target:
             returned = self.fun(X.copy() if self.vectorized else X[0].copy())  # It may edit its argument.
         except Exception as error:
             add_note(error, f"The target was called at {show(X)}.")
+            if is_fatal(error):
+                raise
             return [Outcome(math.nan, error=error)] * len(X)
         seconds = (time.perf_counter() - start) / len(X)
         return read_outcomes(X, *self._split(returned, X), seconds)
@@ -103,6 +105,14 @@ def _bad_sd(sd: Any, X: Array) -> ValueError:
 def show(X: Array) -> str:
     """Return a point, or several, with all the digits needed to reproduce it."""
     return f"x = {(X[0] if X.ndim == 2 and len(X) == 1 else X).tolist()!s:.2000}"
+
+
+def is_fatal(error: BaseException) -> bool:
+    """Return whether an exception condemns the function as a whole, and so must never be skipped.
+
+    Any package can mark one so, with the attribute ``is_fatal = True``.
+    """
+    return getattr(error, "is_fatal", False) is True
 
 
 def add_note(error: BaseException, note: str) -> None:

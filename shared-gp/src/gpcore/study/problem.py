@@ -4,22 +4,26 @@ import copy
 import io
 import math
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from gpcore.blackbox.bounds import unmasked
+from gpcore.blackbox.log import Evaluations
 from gpcore.blackbox.seeds import with_fresh_noise
-from gpcore.blackbox.target import add_note
-from gpcore.records import record
+from gpcore.blackbox.target import add_note, is_fatal
 from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import is_frame
+from gpcore.study.groups import count_observations, is_frame, listing, of_group
 from gpcore.study.params import Space, named
 from gpcore.types import Array
 
 LogLikelihood = Callable[[dict[str, Any], Any], Any]
 Noise = Literal["exact", "inferred", "supplied"]
+Evaluated = Evaluations
 
 NOISE_SDS = 6
 """A change of this many SDs is not noise. It is large since every group is tested at every resumption."""
@@ -27,40 +31,10 @@ N_CONFIRMATIONS = (16, 48)
 """Calls to confirm a noisy value, and to try again: a few can make the noise look smaller than it is."""
 
 
-class ReturnValueError(TypeError):
-    """The log-likelihood returned something of the wrong form."""
+class ReturnValueError(TypeError, ValueError):
+    """The log-likelihood returned something of the wrong type or length."""
 
-
-@record("gpcore.study.Evaluated")
-@dataclass(frozen=True, eq=False)
-class Evaluated:
-    """Points ``X`` (n, D) of the free parameters, with the log-likelihood there, free of any prior."""
-
-    X: Array
-    y: Array
-    sd: Array
-    """NaN unless the log-likelihood supplies it."""
-
-    def __getitem__(self, rows: Any) -> "Evaluated":
-        return Evaluated(self.X[rows], self.y[rows], self.sd[rows])
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    @classmethod
-    def none(cls, D: int) -> "Evaluated":
-        """Return no evaluations."""
-        return cls(np.empty((0, D)), np.empty(0), np.empty(0))
-
-    @classmethod
-    def unknown(cls, D: int) -> "Evaluated":
-        """Return one row of NaN."""
-        return cls(np.full((1, D), np.nan), np.full(1, np.nan), np.full(1, np.nan))
-
-    @classmethod
-    def joined(cls, parts: "list[Evaluated]") -> "Evaluated":
-        """Return the rows of one or more parts, in order."""
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("X", "y", "sd")))
+    is_fatal = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +60,11 @@ class Problem:
         """The data unless they are a table, which holds no random generator and is slow to search for one."""
         return None if is_frame(self.data) else self.data
 
+    @cached_property
+    def n_rows(self) -> int | None:
+        """The number of rows of the data, or ``None`` if they are not a table or an array."""
+        return count_observations(self.data, None)
+
     def solver_options(self) -> dict[str, Any]:
         """Return the options, common to both solvers, that follow from the problem."""
         return {
@@ -110,13 +89,14 @@ class Faults:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """``sign`` times the log-likelihood plus any log prior, as a function of the free parameters."""
+    """The log-likelihood of one problem, as a function of the vector of its free parameters."""
 
     problem: Problem
     fun: LogLikelihood
     searching: bool = False
     """Whether a solver is calling, for which poor points need little precision."""
-    sign: int = 1
+    sign: int | None = 1
+    """If set, a call returns this times the log-likelihood plus the log prior."""
     faults: Faults = field(default_factory=Faults)
 
     @classmethod
@@ -132,35 +112,61 @@ class Objective:
         with_fresh_noise([fun, self.problem.other_data], seeds, global_stream=True)
         return replace(self, fun=fun)
 
-    def __call__(self, x: Array) -> Any:
-        log_prior = float(self.problem.space.log_prior(x))
-        y, sd = self.evaluate(x) if math.isfinite(log_prior) else (-math.inf, 0.0)
-        if math.isnan(y) and self.faults.last:
-            raise self.faults.last
-        value = self.sign * (y + log_prior)
-        return (value, sd if math.isfinite(y + sd) else 0.0) if self.problem.noise == "supplied" else value
+    def __call__(self, x: Array) -> float | tuple[float, float]:
+        """Return the log-likelihood as a solver's target does, with its SD if supplied. A fault raises."""
+        y, sd, log_prior = -math.inf, 0.0, float(self.problem.space.log_prior(x))
+        if math.isfinite(log_prior):  # The model need not be defined where the prior rules a point out.
+            with self._arguments(x) as (p, data):
+                y, sd = _total(self.fun(p, data), self.problem)
+        if self.sign:
+            y = self.sign * (y + log_prior)
+        return (y, sd if math.isfinite(y + sd) else 0.0) if self.problem.noise == "supplied" else y
 
     def evaluate(self, x: Array) -> tuple[float, float]:
         """Return the log-likelihood and its SD, which is NaN unless supplied. A fault gives NaN."""
-        problem, p = self.problem, named(self.problem.space.params, x)
         try:
-            return _read(
-                self.fun(dict(p), copy.deepcopy(problem.data) if problem.edits_data else problem.data), p
-            )
-        except ReturnValueError:
-            raise
+            with self._arguments(x) as (p, data):
+                return _total(self.fun(p, data), self.problem)
         except Exception as error:
-            group = f" and the data of group {problem.label!r}" * (problem.label is not None)
-            add_note(error, f"The call was log_likelihood(p, data), with p = {p}{group}.")
-            self.faults.count, self.faults.last = self.faults.count + 1, error
+            if is_fatal(error):
+                raise
             return math.nan, math.nan
 
-    def evaluate_all(self, X: Array) -> Evaluated:
+    def terms(self, x: Array) -> Array:
+        """Return the log-likelihood of each row of the data, shape (n_rows,). A fault raises."""
+        problem = self.problem
+        with self._arguments(x) as (p, data):
+            returned = self.fun(p, data)
+            y, _ = _total(returned, problem)
+        value, _ = _split(returned, problem)
+        terms = _as_terms(value, problem)
+        if len(terms) == 1 and problem.n_rows != 1:
+            if y == -math.inf:  # A model may rule a point out before it looks at any row.
+                return np.full(problem.n_rows or 1, y)
+            raise ReturnValueError(
+                "This needs a term for each row of the data, but log_likelihood returns only their sum. "
+                "Return the array of terms instead: it is summed wherever the total is needed."
+            )
+        return terms[_row_order(value, problem.data)]
+
+    @contextmanager
+    def _arguments(self, x: Array) -> Iterator[tuple[dict[str, Any], Any]]:
+        """Yield the arguments of one call, and take note of any fault in it."""
+        problem, p = self.problem, named(self.problem.space.params, x)
+        try:
+            yield dict(p), copy.deepcopy(problem.data) if problem.edits_data else problem.data
+        except Exception as error:
+            group = "" if problem.label is None else f" and the data of group {problem.label!r}"
+            add_note(error, f"The call was log_likelihood(p, data), with p = {p}{group}.")
+            self.faults.count, self.faults.last = self.faults.count + 1, error
+            raise
+
+    def evaluate_all(self, X: Array) -> Evaluations:
         """Evaluate each row of ``X``."""
         y, sd = np.reshape([self.evaluate(x) for x in X], (-1, 2)).T
-        return Evaluated(np.array(X), y, sd)
+        return Evaluations(np.array(X), y, sd)
 
-    def estimate(self, x: Array, n_repeats: int) -> Evaluated:
+    def estimate(self, x: Array, n_repeats: int) -> Evaluations:
         """Return one row: the mean of fresh values at ``x``, and its standard error. One call if exact."""
         n = 1 if self.problem.noise == "exact" else n_repeats
         values = self.evaluate_all(np.tile(x, (n, 1)))
@@ -168,9 +174,9 @@ class Objective:
         y, variance = (values.y.mean() if len(values) else math.nan), 0.0
         if len(values) > 1 and math.isfinite(y):
             variance = np.fmax(values.y.var(ddof=1), np.mean(values.sd**2)) / len(values)
-        return Evaluated(np.array([x]), np.array([y]), np.sqrt([variance]))
+        return Evaluations(np.array([x]), np.array([y]), np.sqrt([variance]))
 
-    def reproduces(self, known: Evaluated) -> bool:
+    def reproduces(self, known: Evaluations) -> bool:
         """Return whether the log-likelihood still gives these values, within rounding or noise.
 
         A noisy value whose SD is NaN is taken to be as uncertain as a single call.
@@ -178,17 +184,17 @@ class Objective:
         if self.problem.noise == "exact":
             return same_values(self.evaluate_all(known.X).y, known.y)
         for n in N_CONFIRMATIONS:
-            again = Evaluated.joined([self.estimate(x, n) for x in known.X])
+            again = Evaluations.joined([self.estimate(x, n) for x in known.X])
             sd = np.hypot(again.sd, np.where(np.isnan(known.sd), again.sd * math.sqrt(n), known.sd))
             if np.all(np.abs(again.y - known.y) <= NOISE_SDS * sd + 1e-6):
                 return True
         return False
 
-    def logged(self, logger: Any) -> Evaluated:
+    def logged(self, logger: Any) -> Evaluations:
         """Return the log-likelihood values behind a solver's ``function_logger``."""
         X = logger.X_orig
         y = self.sign * logger.Y_orig.ravel() - self.problem.space.log_prior(X)
-        return Evaluated(X, y, np.full(len(y), np.nan) if logger.S is None else logger.S.ravel())
+        return Evaluations(X, y, np.full(len(y), np.nan) if logger.S is None else logger.S.ravel())
 
 
 def _respawned(fun: Any, seeds: np.random.SeedSequence, searching: bool) -> Any:
@@ -228,16 +234,82 @@ def same_values(a: Any, b: Any) -> bool:
     return bool(np.allclose(a, b, rtol=1e-12, atol=1e-6, equal_nan=True))
 
 
-def _read(returned: Any, p: dict[str, Any]) -> tuple[float, float]:
-    parts = list(returned) if isinstance(returned, tuple | list) and len(returned) == 2 else [returned]
-    try:
-        y, sd, *_ = *(float(np.asarray(part).item() + 0) for part in parts), math.nan
-    except (TypeError, ValueError):
+def _total(returned: object, problem: Problem) -> tuple[float, float]:
+    """Return the log-likelihood that a call gave, and its SD or else NaN."""
+    value, supplied = _split(returned, problem)
+    terms = _as_terms(value, problem)
+    if not (valid := terms < math.inf).all():
+        rows = (
+            f" for the rows at positions {listing(np.flatnonzero(~valid).tolist())}" if len(terms) > 1 else ""
+        )
+        raise ValueError(f"log_likelihood returned {terms[valid.argmin()]}{rows}.")
+    y = float(terms.sum())
+    if supplied is None:
+        return y, math.nan
+    sd = _as_numbers(supplied)
+    if sd.size != 1:
+        raise ReturnValueError(f"In a pair (value, sd), sd must be one number, got {supplied!r:.200}.")
+    if y > -math.inf and not 0 <= sd.item() < math.inf:
+        raise ValueError(
+            f"log_likelihood returned {returned!r:.200}. A pair must be (value, sd), with sd >= 0."
+        )
+    return y, sd.item()
+
+
+def _split(returned: object, problem: Problem) -> tuple[object, object]:
+    """Return the value and its SD, if any. A list of two is such a pair unless the data have two rows."""
+    if isinstance(returned, tuple) or (isinstance(returned, list) and problem.n_rows != 2):
+        if len(returned) == 2:
+            return returned[0], _as_numbers(returned[1])
+        if isinstance(returned, tuple) and len(returned) != 1:
+            raise _wrong_form(returned)
+    return returned, None
+
+
+def _as_terms(value: object, problem: Problem) -> Array:
+    """Return a flat array of one number, or of one for each row."""
+    terms = _as_numbers(value)
+    if terms.size == 2 and problem.n_rows is None:
         raise ReturnValueError(
-            f"log_likelihood must return one number, or a pair (value, sd), but returned {returned!r:.200}. "
-            "If those are the terms of single trials, return their sum."
-        ) from None
-    if not y < math.inf or (len(parts) == 2 and y > -math.inf and not 0 <= sd < math.inf):
-        hint = " A pair must be (value, sd), with sd >= 0." * (len(parts) == 2)
-        raise ValueError(f"log_likelihood returned {returned!r} at {p}.{hint}")
-    return y, sd
+            f"log_likelihood returned {value!r}. If these are terms, return their sum; "
+            "if they are a value and its SD, return a tuple."
+        )
+    if terms.size == 1 or (terms.size == max(terms.shape) > 0 and problem.n_rows in (None, terms.size)):
+        return terms.ravel()
+    got = f"{terms.size} terms" if terms.ndim == 1 else f"an array of shape {terms.shape}"
+    rows = (
+        ""
+        if problem.n_rows is None
+        else f", but the data{of_group(problem.label)} have {problem.n_rows} rows"
+    )
+    raise ReturnValueError(
+        f"log_likelihood returned {got}{rows}. Return one term for each row, with 0 for a row that the "
+        "model skips, or return the sum."
+    )
+
+
+def _as_numbers(value: object) -> Array:
+    try:
+        array = unmasked(value)
+        if array.dtype.kind == "O":  # Unlike astype, this refuses None and text.
+            return np.reshape([float(item + 0) for item in array.flat], array.shape)
+        return array.astype(float, casting="same_kind", copy=False)
+    except (TypeError, ValueError):
+        raise _wrong_form(value) from None
+
+
+def _wrong_form(returned: object) -> ReturnValueError:
+    return ReturnValueError(
+        "log_likelihood must return one number, an array with a term for each row, or a tuple (value, sd), "
+        f"but returned {returned!r:.200}."
+    )
+
+
+def _row_order(terms: Any, data: Any) -> Array | slice:
+    """Return what puts the terms in the order of the rows. A pandas Series is matched by its labels."""
+    labels, rows = getattr(terms, "index", None), getattr(data, "index", None)
+    if getattr(labels, "is_unique", False) and getattr(rows, "is_unique", False):
+        order = labels.get_indexer(rows)
+        if order.min() >= 0:
+            return order
+    return slice(None)

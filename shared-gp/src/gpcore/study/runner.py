@@ -21,6 +21,7 @@ from gpcore.blackbox.journal import CheckpointInUseError, exclusive
 from gpcore.blackbox.parallel import Workers, pack
 from gpcore.blackbox.seeds import make_rng, preserving_streams
 from gpcore.blackbox.storage import PathLike
+from gpcore.blackbox.target import is_fatal
 from gpcore.linalg import single_blas_thread
 from gpcore.study import folder, missing, probing
 from gpcore.study.fingerprints import digest, watch
@@ -65,6 +66,10 @@ class Job:
         """Return the function to evaluate, with this job's own noise."""
         return replace(Objective.seeded(self.problem, self.stream(0), searching), sign=sign)
 
+    def target(self) -> Objective:
+        """Return the log-likelihood for a solver to call. The solver's log then holds its very values."""
+        return replace(self.objective(searching=True), sign=None)
+
     def optimize(self, solver: Any, objective: Objective, quiet: bool) -> tuple[Any, str | None]:
         """Run a solver, and return its result or else why it failed. A fault of the checkpoint raises.
 
@@ -80,7 +85,7 @@ class Job:
                 time.sleep(0.2)
             except Exception as error:
                 of_storage = isinstance(error, CheckpointError | FileFormatError | OSError)
-                if of_storage and error is not objective.faults.last:
+                if is_fatal(error) or (of_storage and error is not objective.faults.last):
                     raise
                 return None, describe(error)
 
