@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpcore.blackbox.bounds import MAX_VARIABLES
 from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import listing, split
-from gpcore.study.params import Space
+from gpcore.study.groups import by_columns, listing, of_group, split
+from gpcore.study.levels import levels_in
+from gpcore.study.params import Space, expanded, free_names
 from gpcore.study.problem import LogLikelihood, Problem
 
 OWN_OPTIONS = (
@@ -29,8 +31,31 @@ def make_problems(
     log_likelihood: LogLikelihood, space: Space, data: Any, by: tuple[Any, ...]
 ) -> list[Problem]:
     """Return a problem, not yet probed, for each group."""
-    groups = groups_of(log_likelihood, data, by)
-    return [Problem(log_likelihood, space, d, label, Fingerprint.of(d, by)) for label, d in groups.items()]
+    groups, spaces = groups_of(log_likelihood, data, by), spaces_of(space, data, by)
+    return [
+        Problem(log_likelihood, spaces[label], rows, label, Fingerprint.of(rows, by))
+        for label, rows in groups.items()
+    ]
+
+
+def spaces_of(space: Space, data: Any, by: tuple[Any, ...]) -> dict[Any, Space]:
+    """Return each group's space, in which a ``Param`` with ``by`` is one for each of the group's levels."""
+    columns = {name: by_columns(param.by) for name, param in space.params.items() if param.by is not None}
+    groups = split(data, by, hide=False)
+    if not columns:
+        return dict.fromkeys(groups, space)
+    levels = {name: levels_in(data, own) for name, own in columns.items()}
+    spaces = {}
+    for label, rows in groups.items():
+        params = expanded(space.params, levels, {name: levels_in(rows, own) for name, own in columns.items()})
+        if (n_free := len(free_names(params))) > MAX_VARIABLES:
+            raise ValueError(
+                f"With a value for each level of {listing(list(columns))}, there are {n_free} free parameters"
+                f"{of_group(label)}, and the limit is {MAX_VARIABLES}. A Param's by must name a column of a "
+                "few conditions."
+            )
+        spaces[label] = Space(params, space.use_priors)
+    return spaces
 
 
 def solver_options(options: Mapping[str, Any] | None) -> dict[str, Any]:

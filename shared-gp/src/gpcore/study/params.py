@@ -2,14 +2,16 @@
 
 import math
 import numbers
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from gpcore.blackbox.bounds import Box, check_box
 from gpcore.records import record
+from gpcore.study.groups import by_columns, listing
+from gpcore.study.levels import ByLevel, level_name
 from gpcore.study.priors import CutPrior, cut_prior
 from gpcore.types import Array
 
@@ -35,6 +37,18 @@ class Param:
         Whether ``lower`` and ``upper`` are the same point, as for an angle.
     integer : bool
         Whether only whole numbers are allowed. The likelihood then gets an ``int``.
+    log : bool
+        Search on a logarithmic scale, and be log-uniform unless there is a prior. ``lower`` must be positive.
+    by : str or list of str, optional
+        The columns of the data in each of whose levels the parameter has a value of its own. The likelihood
+        reads ``p["drift"][data["condition"]]`` or ``p["drift"]["easy"]``, and tables show ``drift[easy]``.
+        A further ``Param`` of that name describes that level alone. With ``by=[]``, all levels share a value.
+
+    Examples
+    --------
+    >>> params = {"drift": Param(-4, 4, by="condition"), "rate": Param(1e-5, 1e3, log=True)}
+    >>> params["drift"]
+    Param(lower=-4.0, upper=4.0, by=('condition',))
     """
 
     lower: float = -math.inf
@@ -45,6 +59,8 @@ class Param:
     fixed: float | None = None
     periodic: bool = False
     integer: bool = False
+    log: bool = False
+    by: str | int | Sequence[str | int] | None = None
 
     def __post_init__(self) -> None:
         tidy: dict[str, Any] = {
@@ -59,6 +75,8 @@ class Param:
             value = _number("fixed", self.fixed)
             whole = isinstance(self.fixed, numbers.Integral) or (self.integer and value.is_integer())
             tidy["fixed"] = int(value) if whole else value
+        if self.by is not None:
+            tidy["by"] = by_columns(self.by)
         vars(self).update(tidy)
         self._check()
 
@@ -76,6 +94,10 @@ class Param:
             or (upper - lower < math.inf and not self.integer),
             "An integer's bounds and fixed value must be whole numbers": not self.integer
             or np.array_equal(whole, np.round(whole)),
+            "log=True needs a positive lower bound, such as 1e-6": not self.log
+            or lower > 0
+            or fixed is not None,
+            "log=True cannot go with periodic or integer": not (self.log and (self.periodic or self.integer)),
         }
         for rule, holds in rules.items():
             if not holds:
@@ -85,7 +107,12 @@ class Param:
 
     def cut_prior(self) -> CutPrior:
         """Return the prior as it is used: cut to the bounds and renormalised."""
-        return cut_prior(self.prior, self.lower, self.upper, self.integer)
+        prior = self.prior
+        if prior is None and self.log and self.lower > 0 and self.upper < math.inf:
+            from scipy.stats import loguniform
+
+            prior = loguniform(self.lower, self.upper)
+        return cut_prior(prior, self.lower, self.upper, self.integer)
 
     def wrap(self, value: Any) -> Any:
         """Return what a solver's value, or an array of them, stands for: rounded, or within the period."""
@@ -97,8 +124,49 @@ class Param:
         return np.asarray(value)
 
     def __repr__(self) -> str:
-        given = [(f.name, getattr(self, f.name)) for f in fields(self) if getattr(self, f.name) != f.default]
+        given = [(f.name, getattr(self, f.name)) for f in fields(Param) if getattr(self, f.name) != f.default]
         return f"Param({', '.join(f'{name}={value!r}' for name, value in given)})"
+
+
+@record("gpcore.study.LevelParam")
+@dataclass(frozen=True, repr=False, kw_only=True)
+class LevelParam(Param):
+    """One level of a ``Param`` with ``by``. To a solver it is a parameter like any other."""
+
+    name: str
+    """The name of the whole parameter, such as ``drift``."""
+    level: Hashable
+    levels: tuple[Hashable, ...] = field(compare=False)
+    """The levels of all groups of the study, in order."""
+
+
+def expanded(
+    params: Mapping[str, Param],
+    levels: Mapping[str, Sequence[Hashable]],
+    own: Mapping[str, Sequence[Hashable]],
+) -> dict[str, Param]:
+    """Return one group's parameters, in which each one with ``by`` has become one for each level.
+
+    Both ``levels`` and ``own`` are by the parameter's name: the levels of the study, and those of the group.
+    """
+    single_levels = {level_name(name, level) for name in levels for level in levels[name]}
+    flat: dict[str, Param] = {}
+    for name, param in params.items():
+        if name in levels:
+            for level in own[name]:
+                described = params.get(level_name(name, level), param)
+                settings = {f.name: getattr(described, f.name) for f in fields(Param)} | {"by": None}
+                flat[level_name(name, level)] = LevelParam(
+                    **settings, name=name, level=level, levels=tuple(levels[name])
+                )
+        elif name not in single_levels:
+            whole, bracket, _ = name.partition("[")
+            if bracket and whole in levels:
+                raise ValueError(
+                    f"params has {name!r}, but the levels of {whole!r} are {listing(levels[whole])}."
+                )
+            flat[name] = param
+    return flat
 
 
 def _number(name: str, value: Any) -> float:
@@ -112,10 +180,53 @@ def free_names(params: Mapping[str, Param]) -> list[str]:
     return [name for name, param in params.items() if param.fixed is None]
 
 
-def named(params: Mapping[str, Param], x: Array) -> dict[str, Any]:
-    """Return every parameter's value by name, given a vector of the free ones."""
+def study_names(params: Mapping[str, Param]) -> list[str]:
+    """Return the names of a group's parameters, with those of the levels that only other groups have."""
+    names: list[str] = []
+    for name, param in params.items():
+        if isinstance(param, LevelParam):
+            names += [level_name(param.name, level) for level in param.levels]
+        else:
+            names.append(name)
+    return list(dict.fromkeys(names))
+
+
+def flat_values(params: Mapping[str, Param], x: Array) -> dict[str, float]:
+    """Return every parameter's value by its name in tables, given a vector of the free ones."""
     values = iter(x)
     return {name: p.wrap(next(values)).item() if p.fixed is None else p.fixed for name, p in params.items()}
+
+
+def named(params: Mapping[str, Param], x: Array | Mapping[str, float]) -> dict[str, Any]:
+    """Return the ``p`` that the user's functions get.
+
+    ``params`` are one group's. ``x`` holds the free ones: a vector, or a mapping by their names in tables.
+    """
+    vector = np.array([x[name] for name in free_names(params)]) if hasattr(x, "keys") else x
+    return nested(params, flat_values(params, vector))
+
+
+def nested(params: Mapping[str, Param], values: Mapping[str, float]) -> dict[str, Any]:
+    """Return the values of all ``params``, with the levels of each parameter gathered under its name."""
+    p: dict[str, Any] = {}
+    for name, param in params.items():
+        if not isinstance(param, LevelParam):
+            p[name] = values[name]
+            continue
+        if param.name not in p:
+            absent = [level for level in param.levels if level_name(param.name, level) not in params]
+            p[param.name] = ByLevel(param.name, {}, absent)
+        p[param.name][param.level] = values[name]
+    return p
+
+
+def flattened(p: Mapping[str, Any]) -> dict[str, float]:
+    """Return the values of a ``p`` by their names in tables. Any dict in it is taken to be by level."""
+    flat: dict[str, float] = {}
+    for name, value in p.items():
+        by_level = value if isinstance(value, Mapping) else {(): value}
+        flat |= {level_name(name, level): number for level, number in by_level.items()}
+    return flat
 
 
 def nearest_turn(params: Mapping[str, Param], X: Array, centre: Array) -> Array:
@@ -145,6 +256,7 @@ class Space:
         self.periodic &= self.box.ub - self.box.lb == [param.upper - param.lower for param in self.free]
         self.integer = np.array([param.integer for param in self.free], dtype=bool)
         self.logarithmic = (self.box.lb > 0) & (self.box.pub >= 10 * self.box.plb) & ~self.periodic
+        self.logarithmic |= np.array([param.log for param in self.free], dtype=bool)
 
     def without_priors(self) -> dict[str, Param]:
         """Return the parameters as plain data."""
@@ -153,7 +265,7 @@ class Space:
     def holding(self, x: Array) -> "Space":
         """Return the space that is left when the entries of ``x`` that are not NaN are fixed."""
         held = {
-            self.names[i]: Param(fixed=x[i], integer=bool(self.integer[i]))
+            self.names[i]: replace(self.free[i], fixed=self.free[i].wrap(x[i]).item(), prior=None)
             for i in np.flatnonzero(~np.isnan(x))
         }
         return Space(self.params | held, self.use_priors)
@@ -172,7 +284,7 @@ class Space:
         return sum(terms, np.zeros(X.shape[:-1]))
 
     def from_unit(self, U: Array) -> Array:
-        """Map the unit cube to the plausible box, by logarithms where that spans a factor of 10."""
+        """Map the unit cube to the plausible box, by logarithms for the ``logarithmic`` parameters."""
         low, high = self._scaled(self.box.plb), self._scaled(self.box.pub)
         X = low + U * (high - low)
         return self.wrap(np.exp(X, out=X, where=self.logarithmic).clip(self.box.plb, self.box.pub))

@@ -1,6 +1,7 @@
 """What the results of fits and of inferences have in common, for one group and for many."""
 
 import difflib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from gpcore.study.arguments import make_problems
 from gpcore.study.doubts import doubts, warn
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import listing, of_group, plain_label
-from gpcore.study.params import Param, Space, free_names
+from gpcore.study.params import Param, Space, free_names, study_names
 from gpcore.study.problem import Evaluated, LogLikelihood, Noise, Problem, same_values
 from gpcore.study.runner import Study
 
@@ -68,7 +69,7 @@ class Result(Stored):
     by: tuple[Any, ...]
     """The columns that the data were split by."""
     parameters: dict[str, Param]
-    """The model's parameters, without their priors."""
+    """The model's parameters, without their priors. One with ``by`` is there once for each level."""
     use_priors: bool
     """Whether the priors were part of the target."""
     fingerprint: Fingerprint
@@ -93,6 +94,11 @@ class Result(Stored):
     def names(self) -> list[str]:
         """The names of the free parameters."""
         return free_names(self.parameters)
+
+    def _by_name(self, values: Iterable[float]) -> dict[str, float]:
+        """Return a value for each of ``names`` by name, with NaN for the levels that this group lacks."""
+        own, fixed = dict(zip(self.names, values, strict=True)), self.parameters.keys() - self.names
+        return {name: own.get(name, math.nan) for name in study_names(self.parameters) if name not in fixed}
 
     @abstractmethod
     def _row(self) -> list[tuple[Any, Any]]:
@@ -179,6 +185,12 @@ class Results(Stored, Mapping[Any, ResultT], Generic[ResultT]):
     def __len__(self) -> int:
         return len(self.groups)
 
+    @property
+    def names(self) -> list[str]:
+        """The names of the parameters that are free in any group. A group may lack some levels."""
+        free = {name for result in self.values() for name in result.names}
+        return [name for name in study_names(next(iter(self.values())).parameters) if name in free]
+
     def to_frame(self) -> "pd.DataFrame":
         """Return a table with a row for each group."""
         return _table(list(self.values()))
@@ -227,11 +239,11 @@ def _table(results: Sequence[Result]) -> "pd.DataFrame":
 def _attach(results: list[Result], log_likelihood: LogLikelihood, params: Any, data: Any) -> None:
     first = results[0]
     space = Space(params, first.use_priors)
-    if list(space.without_priors().items()) != list(first.parameters.items()):
-        raise ValueError(f"params must be those of the results, {first.parameters}, got {params}.")
     problems = {p.label: p for p in make_problems(log_likelihood, space, data, first.by)}
     for result in results:
         problem = problems.get(result.label)
         if problem is None or not problem.fingerprint.matches(result.fingerprint):
             raise ValueError(f"data is not what the result{of_group(result.label)} was computed from.")
+        if list(problem.space.without_priors().items()) != list(result.parameters.items()):
+            raise ValueError(f"params must be those of the results, {result.parameters}, got {params}.")
         result._problem = replace(problem, noise=result.noise, edits_data=result.edits_data)

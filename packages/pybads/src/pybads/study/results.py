@@ -10,7 +10,7 @@ from gpcore.records import record
 from gpcore.study import plots as shared_plots
 from gpcore.study.doubts import doubts
 from gpcore.study.groups import listing, of_group
-from gpcore.study.params import named
+from gpcore.study.params import flattened, named, nested, study_names
 from gpcore.study.results import Result, Results, report
 from gpcore.types import Array, Seed
 from pybads.study import plots
@@ -51,7 +51,9 @@ class Fit(Result):
     @property
     def params(self) -> dict[str, Any]:
         """Every parameter's value by name, as the log-likelihood takes them."""
-        return dict.fromkeys(self.parameters, math.nan) if self.error else named(self.parameters, self.x)
+        if self.error:
+            return nested(self.parameters, dict.fromkeys(self.parameters, math.nan))
+        return named(self.parameters, self.x)
 
     @property
     def log_likelihood(self) -> float:
@@ -169,7 +171,7 @@ class Fit(Result):
     def _row(self) -> list[tuple[Any, Any]]:
         statistics = ("log_likelihood", "log_likelihood_sd", "aic", "bic", "n_params", "n_obs", "n_agree")
         return [
-            *self.params.items(),
+            *(dict.fromkeys(study_names(self.parameters), math.nan) | flattened(self.params)).items(),
             *((name, getattr(self, name)) for name in statistics),
             ("n_starts", len(self.starts)),
             ("n_failed", sum(bool(start.error) for start in self.starts)),
@@ -194,16 +196,16 @@ class Fits(Results[Fit]):
         )
         if alone := [fit.label for fit in fits if fit.n_agree == 1 < len(fit.starts)]:
             notes.append(f"{listing(alone)}: {_ALONE}")
-        for name in fits[0].names:
+        for name in self.names:
             if labels := [fit.label for fit in fits if name in fit.on_bound]:
                 notes.append(f"{name} is on a bound for {listing(labels)}.")
         return report(self.to_frame(), f"{_method(fits[0])}, by group", notes + doubts(self.values()))
 
     def plot(self, ax: Any = None) -> "Figure":
         """Draw the groups' estimates, in a panel for each free parameter. ``ax`` holds an Axes for each."""
-        estimates = np.array([[fit.x] * 3 for fit in self.values()]).transpose(2, 0, 1)
-        names = next(iter(self.values())).names
-        return shared_plots.by_group(ax, list(self), dict(zip(names, estimates, strict=True)))
+        estimates = [fit._by_name(fit.x) for fit in self.values()]
+        columns = {name: np.array([[row.get(name, np.nan)] * 3 for row in estimates]) for name in self.names}
+        return shared_plots.by_group(ax, list(self), columns)
 
 
 def _method(fit: Fit) -> str:

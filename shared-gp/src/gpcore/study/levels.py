@@ -1,0 +1,114 @@
+"""The levels of a condition, and a parameter's value in each of them."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpcore.study.groups import is_frame, label_text, listing, plain_label, split
+from gpcore.types import Array
+
+
+def level_name(name: str, level: Hashable) -> str:
+    """Return what a parameter's value in one level is called in tables, such as ``drift[easy]``."""
+    return name if level == () else f"{name}[{label_text(level)}]"
+
+
+def levels_in(data: Any, columns: tuple[str | int, ...]) -> list[Hashable]:
+    """Return the levels in these columns of a table, sorted or in the order of their categories."""
+    import pandas as pd
+
+    if not columns:
+        return [()]
+    if not is_frame(data):
+        try:
+            data = pd.DataFrame({column: np.asarray(data[column]) for column in columns})
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"A Param with by needs data with a level for each row in {listing(columns)}, "
+                f"but reading that from the {type(data).__name__} gave {error!r:.200}."
+            ) from None
+    return list(split(data, columns, hide=False))
+
+
+class ByLevel(dict[Hashable, float]):
+    """A parameter's value in each level: what ``p[name]`` is for a ``Param`` with ``by``.
+
+    Index it with one level for a number, or with a column of levels for an array. With several columns in
+    ``by``, give a level or a column for each, or a table of those columns. A single level that only other
+    groups have gives NaN, so that ``np.where`` may name it.
+
+    Examples
+    --------
+    >>> drift = ByLevel("drift", {"easy": 2.0, "hard": 0.5})
+    >>> drift["easy"], drift[["hard", "easy", "hard"]]
+    (2.0, array([0.5, 2. , 0.5]))
+    """
+
+    def __init__(self, name: str, values: Mapping[Hashable, float], absent: Iterable[Hashable] = ()) -> None:
+        super().__init__(values)
+        self.name, self.absent = name, tuple(absent)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str | int | float) and key in self:  # Loops over trials need this to be quick.
+            return super().__getitem__(key)
+        parts = _parts(key)
+        if all(np.ndim(part) == 0 for part in parts):
+            level = _level(parts)
+            return math.nan if level in self.absent else self._value(level)
+        codes, levels = zip(*map(_factorized, parts), strict=True)
+        if len(parts) == 1:
+            return np.array([self._value(_level([level])) for level in levels[0]])[codes[0]]
+        shape = [len(own) for own in levels]
+        cells = np.ravel_multi_index(codes, shape)
+        occurring, positions = np.unique(cells, return_inverse=True)
+        values = [
+            self._value(_level([own[i] for own, i in zip(levels, cell, strict=True)]))
+            for cell in zip(*np.unravel_index(occurring, shape), strict=True)
+        ]
+        return np.array(values)[positions].reshape(np.shape(cells))
+
+    def _value(self, level: Hashable) -> float:
+        value = self.get(level, self.get(()))  # With ``by=[]``, all levels share the value under ``()``.
+        if value is None:
+            raise KeyError(
+                f"{self.name!r} has no value for the level {level!r}, only for {listing([*self])}."
+            )
+        return value
+
+    def __array__(self, *_: object, **__: object) -> Array:
+        raise TypeError(
+            f"p[{self.name!r}] holds a value for each level. Index it with a level, or with the column of "
+            f"levels that by names, as in p[{self.name!r}][data['condition']]."
+        )
+
+
+def _parts(key: Any) -> list[Any]:
+    """Return one level, or one column of levels, for each column of ``by``."""
+    if hasattr(key, "columns"):
+        return [key[name] for name in getattr(key, "column_names", key.columns)]
+    return list(key) if isinstance(key, tuple) else [key]
+
+
+def _level(parts: list[Any]) -> Hashable:
+    """Return the level as a study labels it, so that 1.0 is 1 and a date is its text."""
+    plain = [plain_label(_python_scalar(part)) for part in parts]
+    return plain[0] if len(plain) == 1 else tuple(plain)
+
+
+def _python_scalar(value: Any) -> Any:
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").item()
+    return value.item() if isinstance(value, np.ndarray) else value
+
+
+def _factorized(column: Any) -> tuple[Array, list[Any]]:
+    """Return each entry's number among the distinct entries, and those. Hashing is quicker than sorting."""
+    import pandas as pd
+
+    if isinstance(column, pd.Series | pd.Index):
+        codes, distinct = pd.factorize(column.array, use_na_sentinel=False)
+        return codes, list(distinct)
+    codes, distinct = pd.factorize(np.ravel(column), use_na_sentinel=False)
+    return codes.reshape(np.shape(column)), list(distinct)
