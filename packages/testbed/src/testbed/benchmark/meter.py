@@ -25,7 +25,7 @@ class Meter:
         value = float(self.fun(x))
         self.values.append(value)
         sd = self.noise.sd_at(x, value - self.minimum, self.box)
-        observed = value + sd * self.rng.standard_normal()
+        observed, sd = self.noise.observe(value, sd, self.rng)
         self._target_seconds += time.process_time() - start
         return (observed, sd) if self.noise.reported else observed
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.benchmark import experiments, studies, tuning, width
+from testbed.benchmark import experiments, studies, tuning, wide, width
 from testbed.benchmark.estimating import ESTIMATOR
 from testbed.benchmark.inferring import POSTERIOR
 from testbed.benchmark.minimizing import EXACT, NOISY
@@ -162,6 +162,7 @@ SUITES = {
         },
         3,
     ),
+    **wide.SUITES,
     **tuning.SUITES,
     **width.SUITES,
     "pipeline": Suite(

@@ -12,7 +12,7 @@ N_SIMULATED = 1500
 Simulator = Callable[[Array, Array], Array]  # Parameters and noise to (..., condition, draw) responses.
 
 
-def _histogram_model(simulate: Simulator, edges: Array, box: Box, truth: Array, seed: int) -> Model:
+def histogram_model(simulate: Simulator, edges: Array, box: Box, truth: Array, seed: int) -> Model:
     """Compare binned responses with the bins' simulated shares. The last parameter is a lapse rate."""
     rng = np.random.RandomState(seed)
 
@@ -43,7 +43,7 @@ def frozen_timing() -> Model:
     sd = (0.01, 0.04, 0.3, 0.6)
     box = Box.of(sd, sd, (0, 0.1, 0.7, 1), (0.2, 0.5, 1.2, 2), (0.005, 0.01, 0.08, 0.3))
     truth = np.array([0.16, 0.08, 0.35, 0.85, 0.01])
-    return _histogram_model(simulate, np.linspace(0.55, 1.05, 6), box, truth, seed=4)
+    return histogram_model(simulate, np.linspace(0.55, 1.05, 6), box, truth, seed=4)
 
 
 def frozen_race() -> Model:
@@ -67,4 +67,4 @@ def frozen_race() -> Model:
         (0.005, 0.01, 0.08, 0.3),
     )
     truth = np.array([2.4, 1.1, 1.0, 0.3, 0.22, 0.01])
-    return _histogram_model(simulate, np.array([-0.6, 0, 0.42, 0.5, 0.6, 0.8]), box, truth, seed=5)
+    return histogram_model(simulate, np.array([-0.6, 0, 0.42, 0.5, 0.6, 0.8]), box, truth, seed=5)

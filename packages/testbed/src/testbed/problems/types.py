@@ -39,7 +39,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Noise:
-    """Gaussian noise on a target's values."""
+    """Noise on a target's values, Gaussian unless it has `degrees`."""
 
     sd: float = 0.0
     reported: bool = False
@@ -48,10 +48,22 @@ class Noise:
     """Relative gain in variance for each unit by which the fit worsens, as with IBS."""
     tilt: float = 1.0
     """Ratio of the SDs at the two ends of the first variable's plausible range."""
+    relative: float = 0.0
+    """Multiplicative noise: the SD gains this share of the amount by which the fit worsens."""
+    degrees: float | None = None
+    """Student's degrees of freedom, for heavy tails. `sd` is then the distribution's scale."""
+    sd_coupling: float = 0.0
+    """Gain in the log of the reported SD for each SD of error: with IBS, luck also lowers the SD."""
+
+    def observe(self, value: float, sd: float, rng: np.random.Generator) -> tuple[float, float]:
+        """Return a noisy value, and the SD that the target would report with it."""
+        error = rng.standard_normal() if self.degrees is None else rng.standard_t(self.degrees)
+        return value + sd * error, sd * float(np.exp(self.sd_coupling * error))
 
     def sd_at(self, x: Array, gap: float, box: Box) -> float:
         position = np.clip((x[0] - box.plb[0]) / (box.pub[0] - box.plb[0]), 0, 1)
-        return float(self.sd * np.sqrt(1 + self.growth * max(gap, 0)) * self.tilt ** (position - 0.5))
+        sd = self.sd * np.sqrt(1 + self.growth * max(gap, 0)) + self.relative * max(gap, 0)
+        return float(sd * self.tilt ** (position - 0.5))
 
 
 @dataclass(frozen=True)
