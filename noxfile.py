@@ -80,7 +80,12 @@ def types(session: nox.Session) -> None:
 @each_package
 def tests(session: nox.Session, package: str) -> None:
     """Test one package, with none of ours beside it but those that it needs."""
-    install(session, "test", *(FOLDERS[name] for name in [*NEEDS[package], package]))
+    folders = [FOLDERS[name] for name in [*NEEDS[package], package]]
+    install(
+        session,
+        "test",
+        *(f"{folder}[study]" if folder == FOLDERS["gpcore"] else folder for folder in folders),
+    )
     pytest(session, FOLDERS[package])
 
 

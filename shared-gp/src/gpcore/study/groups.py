@@ -3,19 +3,32 @@
 import datetime
 import io
 import numbers
-import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from gpcore.checks import is_whole
+from gpcore.study import tables
+from gpcore.study.tables import Table
+from gpcore.study.tables import is_frame as is_frame
 
-def is_frame(data: Any) -> bool:
-    """Return whether ``data`` is a DataFrame, without importing pandas to find out."""
-    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+if TYPE_CHECKING:
+    import pandas as pd
+
+Label: TypeAlias = Hashable
+"""Text, a number or a tuple of those. ``None`` stands for data that are not split."""
+
+_NUMBER = re.compile(r"[+-]?(\d{1,99}([.,]\d{0,99})?|[.,]\d{1,99})(e[+-]?\d{1,3})?")
+_LEADING_ZEROS = re.compile(r"(?<![\d.,])0+(?=\d)")
+_INVISIBLE_MARKS = re.compile("[\u034f\u115f\u1160\ufe00-\ufe0f]")
+"""Joiners, fillers and variation selectors, which Unicode does not class as control or format characters."""
 
 
-def plain_label(label: Any) -> Any:
+def plain_label(label: object) -> Label:
     """Return a group's label as plain data. Dates and the like become their text."""
     if isinstance(label, tuple):
         return tuple(map(plain_label, label))
@@ -28,7 +41,7 @@ def plain_label(label: Any) -> Any:
     return label if label is None or isinstance(label, str | int | float) else str(label)
 
 
-def by_columns(by: Any) -> tuple[Any, ...]:
+def by_columns(by: object) -> tuple[Hashable, ...]:
     """Return the columns that ``by`` names."""
     columns = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
     if not all(isinstance(column, str | numbers.Integral) for column in columns):
@@ -36,90 +49,156 @@ def by_columns(by: Any) -> tuple[Any, ...]:
     return columns
 
 
-def split(data: Any, by: tuple[Any, ...], hide: bool) -> dict[Any, Any]:
-    """Return each group's rows, in their order, by label. Without ``by``, the one label is ``None``."""
-    if is_frame(data) and not len(data):
-        raise ValueError("data has no rows.")
+def split(data: Any, by: tuple[Hashable, ...], hide: bool) -> dict[Label, Any]:
+    """Return each group's rows, in their order, by label. Without ``by``, the one label is ``None``.
+
+    With ``hide``, the groups lack the columns of ``by``.
+    """
+    _check_data(data)
+    if not by:
+        return {None: data.copy() if tables.is_pandas(data) else data}
+    rows = group_rows(data, by)
+    shown = tables.without_columns(data, by) if hide else data
+    return {label: tables.take_rows(shown, positions) for label, positions in rows.items()}
+
+
+def group_rows(table: Table, by: tuple[Hashable, ...]) -> dict[Label, np.ndarray]:
+    """Return the positions of each group's rows, by label, in the labels' order.
+
+    A missing label is refused, and so are two labels that may be one.
+    """
+    import pandas as pd
+
+    _require_table(table)
+    keys = [_labels(table, column) for column in by]
+    grouped = pd.Series(np.arange(len(keys[0]))).groupby(keys if len(keys) > 1 else keys[0], observed=True)
+    return {plain_label(label): positions.to_numpy() for label, positions in grouped}
+
+
+def _check_data(data: object) -> None:
     if isinstance(data, Iterator) and not isinstance(data, io.IOBase):
         raise TypeError(
             f"data is a {type(data).__name__}, which the first call would use up. Pass list(data)."
         )
-    if is_frame(data) and data.columns.has_duplicates:
-        repeated = list(data.columns[data.columns.duplicated()])
+    if not tables.is_table(data):
+        return
+    if not tables.n_rows(data):
+        raise ValueError("data has no rows.")
+    names = tables.column_names(data)
+    if len(set(names)) < len(names):
+        repeated = [name for name in dict.fromkeys(names) if names.count(name) > 1]
         raise ValueError(
             f"data has more than one column named {listing(repeated)}. Drop or rename the others."
         )
-    if not by:
-        return {None: data.copy() if is_frame(data) else data}
-    if not is_frame(data):
-        raise TypeError(f"With by, data must be a pandas DataFrame, got a {type(data).__name__}.")
-    keys = [_labels(data, column) for column in by]
-    shown = data.drop(columns=list(by), errors="ignore") if hide else data
-    grouped = shown.groupby(keys if len(keys) > 1 else keys[0], observed=True)
-    return {plain_label(label): rows for label, rows in grouped}
 
 
-def _labels(data: Any, column: Any) -> Any:
-    """Return one column of labels as an Index, which pandas matches to the rows by position."""
-    import pandas as pd
-
-    if column not in data.columns and column not in data.index.names:
-        raise ValueError(f"by={column!r} is not a column of data, which has {listing(list(data.columns))}.")
-    labels = data[column] if column in data.columns else data.index.get_level_values(column).to_series()
-    try:
-        distinct = labels.dropna().unique()
-    except TypeError as error:
-        raise TypeError(f"The column {column!r} must hold labels such as text or numbers: {error}.") from None
-    if (missing := (labels.isna() | labels.isin(list(filter(_is_blank, distinct)))).to_numpy()).any():
-        raise ValueError(
-            f"The column {column!r} has no group label in the rows {listing(data.index[missing].tolist())}. "
-            "Fill these in, or drop the rows."
-        )
-    spellings: dict[str, Any] = {}
-    for label in distinct:
-        if (twin := spellings.setdefault(str(plain_label(label)).strip(), label)) is not label:
-            raise ValueError(
-                f"The column {column!r} has both {twin!r} and {label!r}. If they are one group, "
-                f"tidy them with data[{column!r}].astype(str).str.strip(); if not, rename one."
-            )
-    return pd.Index(labels, tupleize_cols=False)
-
-
-def _is_blank(label: Any) -> bool:
-    import pandas as pd
-
-    return (
-        any(map(_is_blank, label)) if isinstance(label, tuple) else pd.isna(label) or not str(label).strip()
+def _require_table(data: object) -> None:
+    if tables.is_table(data):
+        return
+    if isinstance(data, Mapping):
+        lengths = {name: len(values) for name, values in data.items() if tables.is_column(values)}
+        raise ValueError(f"To be split, a dict must hold columns of one length. Its lengths are {lengths}.")
+    raise TypeError(
+        "With by, data must be a pandas or polars DataFrame, an Arrow Table, a structured array or a dict "
+        f"of columns, got a {type(data).__name__}. If it is lazy, collect it first."
     )
 
 
-def label_text(label: Any) -> str:
+def _labels(table: Table, column: Hashable) -> "pd.Index":
+    """Return one column of labels as an Index, which pandas matches to the rows by position."""
+    import pandas as pd
+
+    names = tables.column_names(table)
+    if column in names:
+        labels = tables.as_series(table, column)
+    elif tables.is_pandas(table) and column in table.index.names:
+        labels = table.index.get_level_values(column).to_series()
+    else:
+        raise ValueError(f"by={column!r} is not a column of data, which has {listing(names)}.")
+    try:
+        distinct = list(labels.dropna().unique())
+    except TypeError as error:
+        raise TypeError(f"The column {column!r} must hold labels such as text or numbers: {error}.") from None
+    missing = labels.isna() | labels.isin(list(filter(_is_blank, distinct)))
+    if rows := tables.row_names(table, np.flatnonzero(missing)):
+        raise ValueError(
+            f"The column {column!r} has no group label in the rows {listing(rows)}. "
+            "Fill these in, or drop the rows."
+        )
+    _refuse_lookalikes([plain_label(label) for label in distinct], column)
+    return pd.Index(labels, tupleize_cols=False)
+
+
+def _refuse_lookalikes(labels: list[Label], column: Hashable) -> None:
+    spellings: dict[Hashable, list[Label]] = {}
+    for label in labels:
+        spellings.setdefault(_reading(label), []).append(label)
+    # Escapes show the differences that the eye would miss.
+    if pairs := [f"both {same[0]!a} and {same[1]!a}" for same in spellings.values() if len(same) > 1]:
+        more = f", and {len(pairs) - 5} more such pairs" if len(pairs) > 5 else ""
+        raise ValueError(
+            f"The column {column!r} has {', '.join(pairs[:5])}{more}, which may be one group. "
+            "If they are, spell them alike; if not, rename one."
+        )
+
+
+def _reading(label: Label) -> Hashable:
+    """Return a label without its case, Unicode form, invisible characters and way of writing numbers."""
+    if isinstance(label, tuple):
+        return tuple(map(_reading, label))
+    # The last of a float's 17 digits are rounding, as in 0.1 + 0.2.
+    text = f"{label:.15g}" if isinstance(label, float) else str(label)
+    text = _INVISIBLE_MARKS.sub(
+        "", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    )
+    visible = "".join(c for c in text if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
+    text = " ".join(visible.split())
+    return Fraction(text.replace(",", ".")) if _NUMBER.fullmatch(text) else _LEADING_ZEROS.sub("", text)
+
+
+def _is_blank(label: Label) -> bool:
+    import pandas as pd
+
+    if isinstance(label, tuple):
+        return any(map(_is_blank, label))
+    return bool(pd.isna(label)) or _reading(label) == ""
+
+
+def label_text(label: Label) -> str:
     """Return a label as it is shown in a figure: without quotes or brackets."""
     return ", ".join(map(label_text, label)) if isinstance(label, tuple) else str(label)
 
 
-def of_group(label: Any) -> str:
+def of_group(label: Label) -> str:
     """Return the words that name a group in a message, or none if there are no groups."""
     return "" if label is None else f" for {label!r}"
 
 
-def listing(items: Sequence[Any], most: int = 10) -> str:
+def listing(items: Sequence[object], most: int = 10) -> str:
     """Return the first few items as text."""
-    return ", ".join(map(repr, items[:most])) + f" and {len(items) - most} more" * (len(items) > most)
+    shown = ", ".join(map(repr, items[:most]))
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
 
 
-def count_observations(data: Any, n_obs: Any) -> int | None:
-    """Return the ``n`` of BIC, or ``None`` if the data do not tell."""
+def count_observations(
+    data: Any, n_obs: int | str | Callable[[Table], int] | None, grouped: bool = False
+) -> int | None:
+    """Return the ``n`` of BIC, or ``None`` if the data do not tell.
+
+    The entries of a dict may be separate samples, so its rows count only if it was ``grouped`` as a table.
+    """
     if n_obs is None:
+        if grouped and tables.is_table(data):
+            return tables.n_rows(data)
         flat = isinstance(data, list | tuple) and all(isinstance(item, numbers.Number) for item in data)
         return len(data) if flat or len(getattr(data, "shape", ())) else None
-    if isinstance(n_obs, str) and is_frame(data) and n_obs in data.columns:
-        count = data[n_obs].sum(skipna=False)
+    if isinstance(n_obs, str) and tables.is_table(data) and n_obs in tables.column_names(data):
+        count = tables.as_series(data, n_obs).sum(skipna=False)
     else:
         count = n_obs(data) if callable(n_obs) else n_obs
-    if not isinstance(count, numbers.Real) or not float(count) >= 1 or not float(count).is_integer():
+    if not is_whole(count) or count < 1:
         raise ValueError(
             "n_obs must be a whole number, a column of counts or a function of a group's data, "
             f"got {n_obs!r}, which gives {count!r}."
         )
-    return int(count)  # type: ignore[call-overload]
+    return int(count)

@@ -1,49 +1,56 @@
-"""Missing values. pandas' sums skip them and comparisons read them as false, so rows go astray."""
+"""Missing values. Sums skip them and comparisons read them as false, so rows go astray."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from gpcore.study.groups import is_frame, listing
-from gpcore.study.problem import Problem
+from gpcore.study import tables
+from gpcore.study.groups import Label, listing
+from gpcore.study.tables import Table
+from gpcore.study.tables import without_columns as without
+
+__all__ = ["has_columns", "incomplete_columns", "missing_rows", "refuse_column", "refuse_unnamed", "without"]
 
 
-def has_columns(data: Any) -> bool:
-    """Return whether the parts of ``data`` have names, as in a table or a dict of arrays."""
-    return is_frame(data) or isinstance(data, dict)
+class _Group(Protocol):
+    @property
+    def data(self) -> Table: ...
+    @property
+    def label(self) -> Label: ...
 
 
-def incomplete_columns(data: Any, allowed: Any) -> list[Any]:
+def has_columns(data: object) -> bool:
+    """Return whether the parts of ``data`` have names, as in a table or any dict."""
+    return isinstance(data, Mapping) or tables.is_table(data)
+
+
+def incomplete_columns(data: Table, allowed: bool | str | Iterable[Hashable] | None) -> list[Hashable]:
     """Return the names of the columns that have missing values and are not ``allowed`` to."""
     if allowed is True or not has_columns(data):
         return []
     exempt = [allowed] if isinstance(allowed, str) else list(allowed or [])
-    return [name for name, column in data.items() if name not in exempt and _missing_rows(column)]
+    return [name for name in tables.column_names(data) if name not in exempt and missing_rows(data[name])]
 
 
-def without(data: Any, columns: Sequence[Any]) -> Any:
-    """Return a table or dict that lacks these columns."""
-    return (
-        data.drop(columns=columns) if is_frame(data) else {k: v for k, v in data.items() if k not in columns}
-    )
-
-
-def refuse_unnamed(problems: Sequence[Problem]) -> None:
+def refuse_unnamed(groups: Sequence[_Group]) -> None:
     """Raise if data without columns, such as an array, have missing values."""
-    for problem in problems:
-        if not has_columns(problem.data) and (rows := _missing_rows(problem.data)):
+    for group in groups:
+        if not has_columns(group.data) and (rows := missing_rows(group.data)):
             raise ValueError(
                 f"data has missing values in the rows {listing(rows)}. Drop them, or pass allow_missing=True."
             )
 
 
-def refuse_column(problems: Sequence[Problem], column: Any) -> None:
+def refuse_column(groups: Sequence[_Group], column: Hashable) -> None:
     """Raise the error for an incomplete column that the log-likelihood reads."""
-    rows = {problem.label: _missing_rows(problem.data.get(column)) for problem in problems}
+    having = [group for group in groups if column in tables.column_names(group.data)]
+    rows = {group.label: missing_rows(group.data[column]) for group in having}
     where = listing([row for own in rows.values() for row in own])
-    if groups := [label for label, own in rows.items() if own and label is not None]:
-        where += f" (groups {listing(groups)})"
+    if labels := [label for label, own in rows.items() if own and label is not None]:
+        # Only pandas remembers where in the whole table a group's rows were.
+        counted = "" if tables.is_pandas(having[0].data) else "counted within the "
+        where += f" ({counted}groups {listing(labels)})"
     raise ValueError(
         f"The log-likelihood reads the column {column!r}, which has missing values in the rows {where}. "
         "Fill them in or drop those rows; if the model deals with them itself, "
@@ -51,13 +58,22 @@ def refuse_column(problems: Sequence[Problem], column: Any) -> None:
     )
 
 
-def _missing_rows(values: Any) -> list[Any]:
-    """Return the rows by index, or else by position. In a masked array, the mask deals with them."""
-    if isinstance(values, tuple):
-        return [row for part in values for row in _missing_rows(part)]
-    if hasattr(values, "isna") and hasattr(values, "loc"):
-        gaps = values.isna().to_numpy()
-        return list(values.index[gaps.any(axis=1) if is_frame(values) else gaps].tolist())
-    if type(values) is np.ndarray and values.ndim and values.dtype.kind == "f":
-        return np.unique(np.isnan(values).nonzero()[0]).tolist()
-    return []
+def missing_rows(values: Table) -> list[Hashable]:
+    """Return the rows that hold a null or NaN. In a masked array, the mask deals with them."""
+    import pandas as pd
+
+    if has_columns(values):
+        return _in_any(values[name] for name in tables.column_names(values))
+    if isinstance(values, tuple) and any(map(tables.is_column, values)):  # Such as (X, y).
+        return _in_any(values)
+    if not tables.is_column(values) or np.ma.isMaskedArray(values):
+        return []
+    try:
+        gaps = pd.isna(values if isinstance(values, pd.Series) else tables.as_array(values))
+    except (TypeError, ValueError, RuntimeError):  # It has no array, like a tensor that is on a GPU.
+        return []
+    return tables.row_names(values, np.unique(np.nonzero(np.atleast_1d(gaps))[0]))
+
+
+def _in_any(columns: Iterable[object]) -> list[Hashable]:
+    return list(dict.fromkeys(row for column in columns for row in missing_rows(column)))
