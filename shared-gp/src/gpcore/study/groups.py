@@ -41,7 +41,7 @@ def plain_label(label: object) -> Label:
     return label if label is None or isinstance(label, str | int | float) else str(label)
 
 
-def by_columns(by: object) -> tuple[Hashable, ...]:
+def by_columns(by: object) -> tuple[str | int, ...]:
     """Return the columns that ``by`` names."""
     columns = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
     if not all(isinstance(column, str | numbers.Integral) for column in columns):
