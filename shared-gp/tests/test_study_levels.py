@@ -55,6 +55,21 @@ def test_any_column_of_levels_gives_an_array(container, levels):
         assert [same[level] for level in column] == [2, 1, 2]
 
 
+@pytest.mark.parametrize("kind", ["polars", "pyarrow", "records"])
+def test_levels_are_read_from_any_kind_of_table(kind):
+    columns = TRIALS.to_dict("list")
+    if kind == "records":
+        table = np.rec.fromarrays(
+            [columns["who"], np.array(columns["condition"], "S")], names="who,condition"
+        )
+    else:
+        library = pytest.importorskip(kind)
+        table = library.DataFrame(columns) if kind == "polars" else library.table(columns)
+    first, second = spaces(data=table, by=("who",))
+    assert second.names == ["drift[hard]", "bound"]
+    assert numbered(first)["drift"][table["condition"]].tolist() == [2, 1, 2, 2, 2]
+
+
 def test_levels_may_be_cells_of_several_columns_or_all_one():
     space = spaces({"a": Param(0, 9, by=["condition", "block"]), "b": Param(0, 9, by=[])})[0]
     assert space.names == ["a[easy, 1]", "a[hard, 1]", "a[hard, 2]", "b"]

@@ -87,7 +87,7 @@ def test_a_small_value_on_a_logarithmic_scale_is_not_on_its_bound():
     space = Space(
         {"a": Param(1e-6, 1e3), "b": Param(0, 1), "c": Param(0, 1, periodic=True)}, use_priors=False
     )
-    assert space.on_bounds(np.array([1e-3, 1.0, 0.0]), 1e-4) == ("b",)
+    assert space.near_bounds(np.array([1e-3, 1.0, 0.0]), 1e-4).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("params", [{}, [Param(0, 1)], {"a": (0, 1)}, {"a": 0.5}, {3: Param(0, 1)}])

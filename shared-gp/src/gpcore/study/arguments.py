@@ -1,14 +1,14 @@
 """From the arguments that ``fit``, ``infer`` and ``recover`` share to what a study works with."""
 
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gpcore.blackbox.bounds import MAX_VARIABLES
+from gpcore.checks import whole_number
 from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import by_columns, listing, of_group, split
+from gpcore.study.groups import Label, by_columns, group_rows, listing, of_group, split
 from gpcore.study.levels import levels_in
 from gpcore.study.params import Space, expanded, free_names
 from gpcore.study.problem import LogLikelihood, Problem
@@ -20,7 +20,7 @@ OWN_OPTIONS = (
 _HARMLESS_OPTIONS = ("display", "output_fcn", "show_tips")
 
 
-def groups_of(log_likelihood: LogLikelihood, data: Any, by: tuple[Any, ...]) -> dict[Any, Any]:
+def groups_of(log_likelihood: LogLikelihood, data: object, by: tuple[Label, ...]) -> dict[Label, Any]:
     """Return each group's data as this log-likelihood should get it."""
     if not callable(log_likelihood):
         raise TypeError(f"log_likelihood must be a function of (p, data), got {log_likelihood!r:.200}.")
@@ -28,7 +28,7 @@ def groups_of(log_likelihood: LogLikelihood, data: Any, by: tuple[Any, ...]) -> 
 
 
 def make_problems(
-    log_likelihood: LogLikelihood, space: Space, data: Any, by: tuple[Any, ...]
+    log_likelihood: LogLikelihood, space: Space, data: object, by: tuple[Label, ...]
 ) -> list[Problem]:
     """Return a problem, not yet probed, for each group."""
     groups, spaces = groups_of(log_likelihood, data, by), spaces_of(space, data, by)
@@ -38,15 +38,14 @@ def make_problems(
     ]
 
 
-def spaces_of(space: Space, data: Any, by: tuple[Any, ...]) -> dict[Any, Space]:
+def spaces_of(space: Space, data: object, by: tuple[Label, ...]) -> dict[Label, Space]:
     """Return each group's space, in which a ``Param`` with ``by`` is one for each of the group's levels."""
     columns = {name: by_columns(param.by) for name, param in space.params.items() if param.by is not None}
-    groups = split(data, by, hide=False)
     if not columns:
-        return dict.fromkeys(groups, space)
+        return dict.fromkeys(group_rows(data, by) if by else [None], space)
     levels = {name: levels_in(data, own) for name, own in columns.items()}
     spaces = {}
-    for label, rows in groups.items():
+    for label, rows in split(data, by, hide=False).items():
         params = expanded(space.params, levels, {name: levels_in(rows, own) for name, own in columns.items()})
         if (n_free := len(free_names(params))) > MAX_VARIABLES:
             raise ValueError(
@@ -69,7 +68,7 @@ def solver_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
     return {"display": "off", "on_failure": "skip", **(options or {})}
 
 
-def settings_of(space: Space, options: Mapping[str, Any]) -> dict[str, Any]:
+def settings_of(space: Space, options: Mapping[str, object]) -> dict[str, object]:
     """Return what a checkpoint must share with this study, besides the data and the model."""
     return {
         "the order of params": list(space.params),
@@ -79,12 +78,7 @@ def settings_of(space: Space, options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def count_of(name: str, value: Any, least: int = 1) -> int:
-    """Return an argument that must be a whole number."""
-    whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value).is_integer()
-    if not whole or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
-    return int(value)
+count_of = whole_number
 
 
 def check_level(level: float) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpcore.study.groups import is_frame, label_text, listing, plain_label, split
+from gpcore.study import tables
+from gpcore.study.groups import group_rows, label_text, listing, plain_label
 from gpcore.types import Array
 
 
@@ -15,21 +16,16 @@ def level_name(name: str, level: Hashable) -> str:
     return name if level == () else f"{name}[{label_text(level)}]"
 
 
-def levels_in(data: Any, columns: tuple[str | int, ...]) -> list[Hashable]:
+def levels_in(data: object, columns: tuple[str | int, ...]) -> list[Hashable]:
     """Return the levels in these columns of a table, sorted or in the order of their categories."""
-    import pandas as pd
-
     if not columns:
         return [()]
-    if not is_frame(data):
-        try:
-            data = pd.DataFrame({column: np.asarray(data[column]) for column in columns})
-        except (LookupError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"A Param with by needs data with a level for each row in {listing(columns)}, "
-                f"but reading that from the {type(data).__name__} gave {error!r:.200}."
-            ) from None
-    return list(split(data, columns, hide=False))
+    if not tables.is_table(data):
+        raise ValueError(
+            f"A Param with by needs data with a level for each row in {listing(columns)}: a data frame or a "
+            f"dict of columns. Got a {type(data).__name__}."
+        )
+    return list(group_rows(data, columns))
 
 
 class ByLevel(dict[Hashable, float]):
@@ -54,7 +50,7 @@ class ByLevel(dict[Hashable, float]):
         if isinstance(key, str | int | float) and key in self:  # Loops over trials need this to be quick.
             return super().__getitem__(key)
         parts = _parts(key)
-        if all(np.ndim(part) == 0 for part in parts):
+        if not any(map(tables.is_column, parts)):
             level = _level(parts)
             return math.nan if level in self.absent else self._value(level)
         codes, levels = zip(*map(_factorized, parts), strict=True)
@@ -86,8 +82,8 @@ class ByLevel(dict[Hashable, float]):
 
 def _parts(key: Any) -> list[Any]:
     """Return one level, or one column of levels, for each column of ``by``."""
-    if hasattr(key, "columns"):
-        return [key[name] for name in getattr(key, "column_names", key.columns)]
+    if tables.is_table(key):
+        return [key[name] for name in tables.column_names(key)]
     return list(key) if isinstance(key, tuple) else [key]
 
 
@@ -100,6 +96,8 @@ def _level(parts: list[Any]) -> Hashable:
 def _python_scalar(value: Any) -> Any:
     if isinstance(value, np.datetime64):
         return value.astype("datetime64[us]").item()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return value.item() if isinstance(value, np.ndarray) else value
 
 
@@ -110,5 +108,6 @@ def _factorized(column: Any) -> tuple[Array, list[Any]]:
     if isinstance(column, pd.Series | pd.Index):
         codes, distinct = pd.factorize(column.array, use_na_sentinel=False)
         return codes, list(distinct)
-    codes, distinct = pd.factorize(np.ravel(column), use_na_sentinel=False)
-    return codes.reshape(np.shape(column)), list(distinct)
+    array = tables.as_array(column)
+    codes, distinct = pd.factorize(array.ravel(), use_na_sentinel=False)
+    return codes.reshape(array.shape), list(distinct)

@@ -257,6 +257,9 @@ class Space:
         self.integer = np.array([param.integer for param in self.free], dtype=bool)
         self.logarithmic = (self.box.lb > 0) & (self.box.pub >= 10 * self.box.plb) & ~self.periodic
         self.logarithmic |= np.array([param.log for param in self.free], dtype=bool)
+        # The hard bounds in standardized coordinates. A circle has none.
+        self.lower = np.where(self.periodic, -np.inf, self.standardized(self.box.lb))
+        self.upper = np.where(self.periodic, np.inf, self.standardized(self.box.ub))
 
     def without_priors(self) -> dict[str, Param]:
         """Return the parameters as plain data."""
@@ -283,17 +286,31 @@ class Space:
         terms = (prior.log_density(X[..., i]) for i, prior in enumerate(self.priors))
         return sum(terms, np.zeros(X.shape[:-1]))
 
-    def from_unit(self, U: Array) -> Array:
-        """Map the unit cube to the plausible box, by logarithms for the ``logarithmic`` parameters."""
+    def standardized(self, X: Array) -> Array:
+        """Return points in the search's coordinates, in which the plausible box is the unit cube."""
+        low, high = self._scaled(self.box.plb), self._scaled(self.box.pub)
+        return (self._scaled(X) - low) / (high - low)
+
+    def unstandardized(self, U: Array) -> Array:
+        """Return the points at these standardized coordinates, wrapped and within the hard bounds."""
         low, high = self._scaled(self.box.plb), self._scaled(self.box.pub)
         X = low + U * (high - low)
-        return self.wrap(np.exp(X, out=X, where=self.logarithmic).clip(self.box.plb, self.box.pub))
+        with np.errstate(over="ignore"):
+            np.exp(X, out=X, where=self.logarithmic)
+        return self.wrap(X).clip(self.box.lb, self.box.ub)
+
+    def from_unit(self, U: Array) -> Array:
+        """Map the unit cube to the plausible box, by logarithms for the ``logarithmic`` parameters."""
+        return self.unstandardized(U).clip(self.box.plb, self.box.pub)
+
+    def near_bounds(self, x: Array, tolerance: float) -> Array:
+        """Return which entries lie within ``tolerance`` plausible widths of a hard bound."""
+        u = self.standardized(x)
+        return np.minimum(u - self.lower, self.upper - u) <= tolerance
 
     def on_bounds(self, x: Array, tolerance: float) -> tuple[str, ...]:
         """Return the names of those within ``tolerance`` plausible widths of a hard bound."""
-        lb, ub, plb, pub, z = map(self._scaled, (self.box.lb, self.box.ub, self.box.plb, self.box.pub, x))
-        near = (np.minimum(z - lb, ub - z) <= tolerance * (pub - plb)) & ~self.periodic
-        return tuple(self.names[i] for i in np.flatnonzero(near))
+        return tuple(self.names[i] for i in np.flatnonzero(self.near_bounds(x, tolerance)))
 
     def _scaled(self, x: Array) -> Array:
         return np.log(x, out=np.array(x, dtype=float), where=self.logarithmic)

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from gpcore.blackbox import storage
+from gpcore.blackbox import Evaluations, storage
 from gpcore.study.arguments import make_problems
-from gpcore.study.doubts import doubts, warn
+from gpcore.study.diagnostics import diagnostics, warn
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import listing, of_group, plain_label
 from gpcore.study.params import Param, Space, free_names, study_names
-from gpcore.study.problem import Evaluated, LogLikelihood, Noise, Problem, same_values
+from gpcore.study.problem import LogLikelihood, Noise, Problem, same_values
 from gpcore.study.runner import Study
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Result(Stored):
     """``"exact"``; or, for a noisy log-likelihood, whether its SD is ``"supplied"`` or ``"inferred"``."""
     edits_data: bool
     """Whether the log-likelihood was found to change its data, and so got copies."""
-    landmark: Evaluated
+    landmark: Evaluations
     """The best point found and its log-likelihood, by which the model is known again."""
     log_prior: float
     """The log prior at that point; 0 if the priors were not used."""
@@ -88,6 +88,8 @@ class Result(Stored):
     """Why there is no result, if there is none."""
     warnings: tuple[str, ...] = ()
     """Reasons to doubt the result."""
+    scored: dict[str, Any] | None = None
+    """What the log-likelihood says that it scores: response columns, bins and tolerances. It may not say."""
     _problem: Problem | None = field(default=None, init=False)
 
     @property
@@ -144,9 +146,11 @@ class Result(Stored):
         return vars(self) | {"_problem": None}  # As in a file: the model may well be a lambda.
 
 
-def origin(study: Study, problem: Problem, by: tuple[Any, ...], landmark: Evaluated) -> dict[str, Any]:
+def origin(study: Study, problem: Problem, by: tuple[Any, ...], landmark: Evaluations) -> dict[str, Any]:
     """Return the fields of a :class:`Result` that say what it is a result of."""
+    scored = getattr(problem.log_likelihood, "scored", None)
     return {
+        "scored": scored(problem.data) if callable(scored) and not problem.error else None,
         "label": problem.label,
         "by": by,
         "parameters": problem.space.without_priors(),
@@ -212,7 +216,7 @@ def deliver(results: Sequence[Result], problems: Sequence[Problem]) -> None:
         results[0].require_success()
     for result, problem in zip(results, problems, strict=True):
         result._problem, result.warnings = problem, problem.warnings + result.warnings
-    warn(doubts(results))
+    warn(diagnostics(results))
 
 
 def unique_columns(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:

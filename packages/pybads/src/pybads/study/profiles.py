@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from gpcore.study import plots
 from gpcore.study.arguments import check_level
-from gpcore.study.doubts import warn
+from gpcore.study.diagnostics import warn
 from gpcore.study.groups import of_group
 from gpcore.study.params import Space
 from gpcore.study.results import Shown, report, unique_columns

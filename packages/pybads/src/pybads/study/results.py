@@ -8,7 +8,7 @@ import numpy as np
 
 from gpcore.records import record
 from gpcore.study import plots as shared_plots
-from gpcore.study.doubts import doubts
+from gpcore.study.diagnostics import diagnostics
 from gpcore.study.groups import listing, of_group
 from gpcore.study.params import flattened, named, nested, study_names
 from gpcore.study.results import Result, Results, report
@@ -138,7 +138,7 @@ class Fit(Result):
             "on_bound": [name in self.on_bound for name in self.names],
         }
         notes = [] if self.error else self._notes()
-        return report(columns, _method(self) + of_group(self.label), notes + doubts([self]), self.names)
+        return report(columns, _method(self) + of_group(self.label), notes + diagnostics([self]), self.names)
 
     def plot(self, ax: Any = None) -> "Figure":
         """Draw ``plot_convergence`` beside ``plot_starts``. ``ax`` is a pair of Axes."""
@@ -199,7 +199,7 @@ class Fits(Results[Fit]):
         for name in self.names:
             if labels := [fit.label for fit in fits if name in fit.on_bound]:
                 notes.append(f"{name} is on a bound for {listing(labels)}.")
-        return report(self.to_frame(), f"{_method(fits[0])}, by group", notes + doubts(self.values()))
+        return report(self.to_frame(), f"{_method(fits[0])}, by group", notes + diagnostics(self.values()))
 
     def plot(self, ax: Any = None) -> "Figure":
         """Draw the groups' estimates, in a panel for each free parameter. ``ax`` holds an Axes for each."""
