@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from scipy.optimize import rosen
 
-from gpcore.search.walls import behind_wall
 from pybads import BADS
+from pybads.search.walls import behind_wall
 
 pytestmark = pytest.mark.filterwarnings("error")
 

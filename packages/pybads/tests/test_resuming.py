@@ -137,7 +137,7 @@ def test_an_unseeded_run_with_a_random_start_resumes(tmp_path):
 
 def test_evaluations_are_kept_when_the_engine_no_longer_asks_for_the_same_points(tmp_path, monkeypatch):
     interrupt(make(first := Interrupted(at=20)), checkpoint=tmp_path / "run")
-    monkeypatch.setattr("pybads.engine.descent._CAUTION_WIDE", 0.1)
+    monkeypatch.setattr("pybads.engine.descent._BETA_WIDE", 0.1)
     resumed = make(second := Interrupted())
     result = resumed.optimize(checkpoint=tmp_path / "run", verify=False)
     assert result.fval < 1e-2

@@ -1,10 +1,9 @@
 """The BADS class."""
 
-import copy
-import numbers
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,35 +14,19 @@ from gpcore.blackbox.bounds import make_box
 from gpcore.blackbox.run import pack_run, unpack_run
 from gpcore.blackbox.sealed import seal
 from gpcore.blackbox.seeds import make_rng
-from gpcore.records import record
 from gpcore.types import Array
 from pybads.bads import display, scipy_method
-from pybads.bads.coordinates import Coordinates, allowed
-from pybads.bads.history import describe_iteration, iteration_table
+from pybads.bads.coordinates import Constraint, Coordinates, allowed
+from pybads.bads.history import OptimState, RunView
+from pybads.bads.identity import NOT_OF_THE_SEARCH, Setup, changed_options, identify
 from pybads.bads.optimize_result import OptimizeResult, final_estimate, verdict
-from pybads.bads.options import FREE_TO_CHANGE, check_options, engine_settings, with_defaults
+from pybads.bads.options import check_options, engine_settings, with_defaults
+from pybads.bads.reporting import Reporter
 from pybads.bads.start import count_variables, first_log, given_start, random_start
 from pybads.bads.visited import Visited
 from pybads.engine import Engine, Iteration
 
-_FIXED_AT_SETUP = (
-    "specify_target_noise",
-    "uncertainty_handling",
-    "periodic_vars",
-    "integer_vars",
-    "nonlinear_scaling",
-)
-_NOT_OF_THE_SEARCH = {"max_fun_evals", "max_iter", "noise_final_samples", "random_seed"}
-
-
-@record("pybads.Setup")
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """The bounds and the start."""
-
-    box: Box
-    x0: Array
-    is_drawn: bool
+Function = Callable[[Array], object]
 
 
 class BADS(Solver[Engine]):
@@ -70,27 +53,31 @@ class BADS(Solver[Engine]):
         Accepted, without effect.
     precomputed_evaluations
         ``(X, y)`` or ``(X, y, y_sd)``: evaluations already made, which cost no budget.
+
+    Examples
+    --------
+    >>> bads = BADS(lambda x: sum((x - 1) ** 2), [0, 0], -5, 5, -2, 2, options={"display": "off"})
+    >>> bads.optimize().x.round(1)
+    array([1., 1.])
     """
 
     _kind = "BADS run"
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        called_by_scipy = "hessp" in kwargs
-        return scipy_method.minimize(cls, *args, **kwargs) if called_by_scipy else super().__new__(cls)
+    _log_vars: Sequence[int] = ()
+    """Variables that a subclass wants searched in their logarithm, however narrow their range."""
 
     def __init__(
         self,
-        fun: Callable[[Array], Any] | None,
+        fun: Function | None,
         x0: ArrayLike | None = None,
         lower_bounds: ArrayLike | None = None,
         upper_bounds: ArrayLike | None = None,
         plausible_lower_bounds: ArrayLike | None = None,
         plausible_upper_bounds: ArrayLike | None = None,
-        non_box_cons: Callable[[Array], Any] | None = None,
-        options: Mapping[str, Any] | None = None,
+        non_box_cons: Constraint | None = None,
+        options: Mapping[str, object] | None = None,
         *,
         gamma_uncertain_interval: float | None = None,
-        precomputed_evaluations: Any = None,
+        precomputed_evaluations: Sequence[ArrayLike] | None = None,
     ) -> None:
         if fun is not None and not callable(fun):
             raise TypeError(f"fun must be a function, got {fun!r:.200}.")
@@ -107,23 +94,32 @@ class BADS(Solver[Engine]):
         self._attach(fun, new_run(self._new_engine(), log, self.rng), loaded=False)
         display.show_setup(self.logger, self._coordinates, self.options.names, start is None)
 
-    def _configure(self, box: Box, options: Mapping[str, Any] | None, non_box_cons: Any) -> None:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        called_by_scipy = "hessp" in kwargs
+        return scipy_method.minimize(cls, *args, **kwargs) if called_by_scipy else super().__new__(cls)
+
+    functools.update_wrapper(__new__, __init__, assigned=())  # So that help() shows the real signature.
+
+    def _configure(
+        self, box: Box, options: Mapping[str, object] | None, non_box_cons: Constraint | None
+    ) -> None:
         self._chosen, warnings = check_options(options, len(box.lb))
         self.D, self.non_box_cons = int(box.free.sum()), non_box_cons
         self.options = resolved = with_defaults(self._chosen, self.D)
         self._coordinates = Coordinates(
-            box, resolved.periodic_vars, resolved.integer_vars, resolved.nonlinear_scaling
+            box, resolved.periodic_vars, resolved.integer_vars, resolved.nonlinear_scaling, self._log_vars
         )
         self.logger = display.make_logger(resolved.display)
         for warning in warnings:
             self.logger.warning(warning)
 
-    def _attach(self, fun: Any, run: Run[Engine], *, loaded: bool) -> None:
-        target = Target(fun, returns_sd=self.options.specify_target_noise)
+    def _attach(self, fun: Function | None, run: Run[Engine], *, loaded: bool) -> None:
+        target = Target(cast(Function, fun), returns_sd=self.options.specify_target_noise)
         super().__init__(target, run, self.options.limits, self.logger, loaded=loaded)
         self.fun, self._may_optimize, self._pause = fun, True, "interrupted"
         self._stored_result: dict[str, Any] | None = None
         self._visited = Visited(self._coordinates, None if self._setup.is_drawn else self._setup.x0)
+        self._adopt(run.engine)
         self._restored()
 
     def optimize(
@@ -160,7 +156,7 @@ class BADS(Solver[Engine]):
         self._pause = self._drive(checkpoint, verify, n_jobs, executor)
         self._may_optimize = self._pause == "time"
         result = self.result()
-        self._notify("done", self.optim_state)
+        self._reporter.notify("done", self.optim_state)
         display.show_closing(self.logger, result)
         return result
 
@@ -172,11 +168,11 @@ class BADS(Solver[Engine]):
         if np.isnan(log.y).all():
             raise RuntimeError("There is no result yet, since no evaluation has finished. Call optimize().")
         stop = engine.stop if run.finished and engine.stop else "callback" if run.finished else self._pause
-        seed, box = self.options.random_seed, self._setup.box
+        box, data = self._setup.box, self._evaluations()
         bounded = "bound constraints" if np.isfinite([box.lb, box.ub])[:, box.free].any() else "unconstrained"
         noise = " (specified noise)" * self.options.specify_target_noise
-        best = engine.estimate(self._evaluations())
-        estimate = final_estimate(best, log, engine.n_final, engine.noise_sd)
+        best = engine.estimate(data)
+        estimate = final_estimate(best, data, engine.n_final, engine.noise_sd)
         if stop == "callback" and engine.noisy and estimate["yval_vec"] is None and len(engine.history) == 1:
             estimate["yval_vec"] = np.array([best.fval])  # As in 1.5, after a stop at "init".
         return OptimizeResult(
@@ -192,7 +188,7 @@ class BADS(Solver[Engine]):
             overhead=max(run.seconds / log.seconds - 1, 0.0) if log.seconds else np.nan,
             target_type=f"stochastic{noise}" if engine.noisy else "deterministic",
             problem_type=bounded if self.non_box_cons is None else "non-box constraints",
-            random_seed=int(seed) if isinstance(seed, numbers.Real) else None,  # type: ignore[call-overload]
+            random_seed=self.options.plain_seed,
             fun=self.fun,
             non_box_cons=self.non_box_cons,
             algorithm="Bayesian adaptive direct search",
@@ -228,26 +224,27 @@ class BADS(Solver[Engine]):
     @property
     def iteration_history(self) -> dict[str, Array]:
         """Columns ``x``, ``u``, ``fval``, ``fsd``, ``yval``, ``mesh_size``, ``func_count``, ``gp``."""
-        domain = self._coordinates.domain(None, lambda x: False)
-        return iteration_table(self._run.engine.history, self._run.log, self._coordinates, domain)
+        return self._view().table(self._run.engine.history)
 
     @property
-    def optim_state(self) -> dict[str, Any]:
+    def optim_state(self) -> OptimState:
         """The same quantities now, without ``gp``."""
         log, history = self._run.log, self._run.engine.history
         if np.isnan(log.y).all():
             return {"iter": -1, "fval": np.nan, "fsd": np.nan, "mesh_size": 1.0}
         result = self.result()
         now = Iteration(self._run.engine.estimate(self._evaluations()), log.n_rows, result.mesh_size, "")
-        state = describe_iteration(max(len(history) - 2, -1), now, log, self._coordinates)
+        state = self._view().describe(max(len(history) - 2, -1), now)
         return state | {key: result[key] for key in ("x", "fval", "fsd", "func_count")}
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
         """Write the run as it stands, to be read or continued. A name without an extension gets ``.pkl``."""
         has_result = not np.isnan(self._run.log.y).all()
+        options = {name: value for name, value in self._chosen.items() if name not in ("plot", "restarts")}
+        options |= {"random_seed": self.options.plain_seed, "output_fcn": seal(self.options.output_fcn)}
         content = {
             "setup": self._setup,
-            "options": self._plain_options() | {"output_fcn": seal(self.options.output_fcn)},
+            "options": options,
             "fun": seal(self.fun),
             "non_box_cons": seal(self.non_box_cons),
             "run": pack_run(self._run),
@@ -260,10 +257,10 @@ class BADS(Solver[Engine]):
     def load(
         cls,
         file: storage.PathLike,
-        new_options: Mapping[str, Any] | None = None,
+        new_options: Mapping[str, object] | None = None,
         *,
-        fun: Callable[[Array], Any] | None = None,
-        non_box_cons: Callable[[Array], Any] | None = None,
+        fun: Function | None = None,
+        non_box_cons: Constraint | None = None,
     ) -> "BADS":
         """Read a saved run, perhaps with other options such as a larger ``max_fun_evals``.
 
@@ -280,14 +277,10 @@ class BADS(Solver[Engine]):
         self._configure(
             self._setup.box, saved["options"] | dict(new_options or {}), non_box_cons or saved["non_box_cons"]
         )
-        old = with_defaults(saved["options"], self.D)
-        changed = {name for name in old if name not in FREE_TO_CHANGE and self.options[name] != old[name]}
-        if fixed := [name for name in _FIXED_AT_SETUP if name in changed]:
-            raise ValueError(f"options[{fixed[0]!r}] cannot change during a run. Make a new BADS instead.")
+        changed = changed_options(with_defaults(saved["options"], self.D), self.options)
         self.rng = np.random.default_rng(saved["run"].entropy)
         run = unpack_run(saved["run"], self._new_engine)
-        run.engine.history = run.engine.history or saved["history"]
-        run.engine.settings = engine_settings(self.options, self._chosen)
+        run.engine.reload(engine_settings(self.options, self._chosen), saved["history"])
         self._attach(saved["fun"] if fun is None else fun, run, loaded=True)
         self._stored_result = saved["result"]
         self._adapt_to(changed)
@@ -299,26 +292,30 @@ class BADS(Solver[Engine]):
         run.finished &= not changed
         if log.pending and log.func_count + len(log.pending) > self.options.max_fun_evals:
             run.restart(self._new_engine())
-        elif changed - _NOT_OF_THE_SEARCH:
-            self._search_afresh()
-        elif "noise_final_samples" in changed:
-            run.engine.n_final = 0
+        elif changed - NOT_OF_THE_SEARCH:
+            run.engine.search_afresh()
 
-    def _search_afresh(self) -> None:
-        """Begin a new search from all evaluations so far."""
-        engine, self._run.finished = self._run.engine, False
-        engine.search, engine.stop, engine.n_final = None, None, 0
+    def _view(self) -> RunView:
+        return RunView(self._run.log, self._evaluations(), self._coordinates)
 
-    def _plain_options(self) -> dict[str, Any]:
-        seed = self.options.random_seed
-        kept = {name: value for name, value in self._chosen.items() if name not in ("plot", "restarts")}
-        return kept | {"random_seed": seed if isinstance(seed, numbers.Real) else None}
+    def _allows(self, U: Array) -> Array:
+        assert self.non_box_cons is not None
+        return allowed(self.non_box_cons, self._coordinates.to_user(U))
+
+    def _is_known(self, u: Array) -> bool:
+        return self._visited.follow(self._run.log).holds(self._coordinates.to_user(u))
 
     # What the run loop asks of a solver.
 
     def _new_engine(self) -> Engine:
         settings = engine_settings(self.options, self._chosen)
-        return Engine(self._to_internal(self._setup.x0), settings, self.rng, settings.noisy)
+        engine = Engine.start(self._to_internal(self._setup.x0), settings, self.rng)
+        self._adopt(engine)
+        return engine
+
+    def _adopt(self, engine: Engine) -> None:
+        allows = None if self.non_box_cons is None else self._allows
+        engine.confine_to(self._coordinates.domain(allows, self._is_known))
 
     def _to_internal(self, X: Array) -> Array:
         return self._coordinates.to_internal(X)
@@ -326,28 +323,8 @@ class BADS(Solver[Engine]):
     def _to_user(self, U: Array) -> Array:
         return self._visited.follow(self._run.log).to_user(U)
 
-    def _step(self, n_workers: int) -> None:
-        self._stored_result = None
-        visited = self._visited.follow(self._run.log)
-        self._run.engine.domain = self._coordinates.domain(self.non_box_cons, visited.holds)
-        try:
-            super()._step(n_workers)
-        finally:
-            del self._run.engine.domain  # It holds lambdas, which would stop this object from pickling.
-
-    def _problem(self) -> Mapping[str, Any]:
-        setup, log = self._setup, self._run.log
-        options = {**self.options, "random_seed": self._plain_options()["random_seed"]}
-        return {
-            "the number of variables": len(setup.x0),
-            "the box (lb, ub, plb, pub)": np.array(
-                [setup.box.lb, setup.box.ub, setup.box.plb, setup.box.pub]
-            ),
-            "x0": None if setup.is_drawn else setup.x0,
-            "the use of non_box_cons": self.non_box_cons is not None,
-            "precomputed_evaluations": log.table[: log.n_precomputed],
-            **{f"options[{name!r}]": value for name, value in options.items() if name not in FREE_TO_CHANGE},
-        }
+    def _problem(self) -> Mapping[str, object]:
+        return identify(self._setup, self.options, self._run.log, self.non_box_cons is not None)
 
     def _noise_sd(self) -> float:
         return self._run.engine.noise_sd
@@ -364,41 +341,22 @@ class BADS(Solver[Engine]):
     def _restored(self) -> None:
         run = self._run
         if run.finished and run.engine.stop == "callback":  # That stop held for one session only.
-            self._search_afresh()
-        self.rng, self._n_reported, self._is_opened = run.engine.rng, len(run.engine.history), False
+            run.engine.search_afresh()
+            run.finished = False
+        self.rng = run.engine.rng
+        self._reporter = Reporter(self.logger, self.options, n_reported=len(run.engine.history))
 
     def _report(self) -> bool:
-        engine, log = self._run.engine, self._run.log
-        if engine.history and not self._is_opened:
-            display.show_opening(self.logger, bool(engine.noisy), self.options.specify_target_noise)
-            self._is_opened = True
-        while (number := self._n_reported) < len(engine.history):
-            step, self._n_reported = engine.history[number], number + 1
-            display.show_iteration(
-                self.logger, number, step.n_rows - log.n_precomputed, step, bool(engine.noisy)
-            )
-            if step.overflowed:
-                self._warn_of_overflow(sum(earlier.overflowed for earlier in engine.history[: number + 1]))
-            if self.options.output_fcn is not None and engine.stop != "callback":
-                state = describe_iteration(number - 1, step, log, self._coordinates)
-                if self._notify("iter" if number else "init", state):
-                    if not (number and engine.noisy):
-                        return True
-                    self._go_to_final_samples()
+        run, engine = self._run, self._run.engine
+        self._stored_result = None  # The engine has taken a step since the run was loaded.
+        while self._reporter.n_reported < len(engine.history):
+            is_under_way = self._reporter.n_reported > 0
+            if not self._reporter.report_next(engine, self._view()):
+                continue
+            if not (is_under_way and engine.noisy):
+                return True
+            if engine.stop is None:  # A noisy run still takes its final samples.
+                engine.stop_early()
+                run.log.drop_pending()
+                self._step(run.n_workers)
         return False
-
-    def _go_to_final_samples(self) -> None:
-        if self._run.engine.stop is None:
-            self._run.engine.stop = "callback"
-            self._run.log.drop_pending()
-            self._step(self._run.n_workers)
-
-    def _warn_of_overflow(self, count: int) -> None:
-        if count == np.ceil(self.options.mesh_overflow_warning * (2 if self._run.engine.noisy else 1)):
-            self.logger.warning(
-                "The mesh attempted to expand above maximum size too many times. Try wider plausible bounds."
-            )
-
-    def _notify(self, moment: str, state: dict[str, Any]) -> bool:
-        callback = self.options.output_fcn
-        return callback is not None and bool(callback(state["x"].copy(), copy.deepcopy(state), moment))

@@ -5,25 +5,37 @@ through a logarithm first.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox import Box
-from gpcore.search import Domain
 from gpcore.types import Array
+from pybads.search import Domain
+
+Constraint: TypeAlias = Callable[[Array], ArrayLike]
 
 _LARGEST = 1e300
+_WIDE_RATIO = 10  # Positive plausible bounds that differ by this factor call for a logarithm.
 
 
 class Coordinates:
     """The map for one problem. Masks over the free variables say which are of each kind."""
 
-    def __init__(self, box: Box, periodic: Sequence[int], integer: Sequence[int], allow_log: bool) -> None:
+    def __init__(
+        self,
+        box: Box,
+        periodic: Sequence[int],
+        integer: Sequence[int],
+        allow_log: bool,
+        log: Sequence[int] = (),
+    ) -> None:
         self.box, self.free = box, np.flatnonzero(box.free)
         self.periodic, self.integer = np.isin(self.free, periodic), np.isin(self.free, integer)
         lb, ub, plb, pub = (bound[self.free] for bound in (box.lb, box.ub, box.plb, box.pub))
-        self.logged = allow_log & (lb > 0) & (pub / 10 >= plb) & ~self.periodic & ~self.integer
+        wants_log = (allow_log & (pub / _WIDE_RATIO >= plb)) | np.isin(self.free, log)
+        self.logged = wants_log & (lb > 0) & ~self.periodic & ~self.integer
         self._period = np.where(self.periodic, ub / 2 - lb / 2, 0.5) * 2
         self._lb = np.where(self.integer, np.ceil(lb), np.maximum(lb, -_LARGEST))
         self._ub = np.where(self.integer, np.floor(ub), np.minimum(ub, _LARGEST))
@@ -73,8 +85,10 @@ class Coordinates:
         whole = (np.rint(self._middle + self._half * U) - self._middle) / self._half
         return np.where(self.integer, whole, U)
 
-    def domain(self, constraint: Callable[[Array], Any] | None, is_known: Callable[[Array], bool]) -> Domain:
-        """Return where the search may go. Both functions take the user's points."""
+    def domain(
+        self, allows: Callable[[Array], Array] | None = None, is_known: Callable[[Array], bool] | None = None
+    ) -> Domain:
+        """Return where the search may go. Both functions take internal points."""
         discrete = self.integer.any()
         return Domain(
             self._lower,
@@ -82,12 +96,12 @@ class Coordinates:
             periods=self.periodic * self._period / self._half if self.periodic.any() else None,
             round_off=self._round_off if discrete else None,
             grid=self.integer / self._half if discrete else None,
-            allows=None if constraint is None else lambda U: allowed(constraint, self.to_user(U)),
-            is_known=lambda u: is_known(self.to_user(u)),
+            allows=allows,
+            is_known=is_known,
         )
 
 
-def allowed(constraint: Callable[[Array], Any], X: Array) -> Array:
+def allowed(constraint: Constraint, X: Array) -> Array:
     """Return which rows satisfy ``non_box_cons``. NaN forbids a point, as true or a positive number does."""
     rule = (
         "non_box_cons should be a function that takes an N x D array X and returns N values, "

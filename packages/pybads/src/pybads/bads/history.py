@@ -2,31 +2,33 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcore.blackbox import EvaluationLog, Evaluations
 from gpcore.blackbox.log import history_column
-from gpcore.search import Domain, LocalShape, TrustRegion
 from gpcore.types import Array
 from pybads.bads.coordinates import Coordinates
 from pybads.engine import Iteration
 from pybads.engine.bowl import Bowl
+from pybads.search import Domain, LocalShape, TrustRegion
+
+OptimState: TypeAlias = dict[str, Array | float]
 
 
 @dataclass(frozen=True, eq=False)
-class Surrogate:
+class IterationModel:
     """The GP of one iteration, in internal coordinates."""
 
     step: Iteration
-    log: EvaluationLog
+    data: Evaluations
     domain: Domain
 
     @cached_property
     def _data(self) -> Evaluations:
-        return Evaluations(*(column[: self.step.n_rows] for column in (self.log.U, self.log.y, self.log.sd)))
+        return self.data[: self.step.n_rows]
 
     @property
     def X(self) -> Array:
@@ -56,36 +58,39 @@ class Surrogate:
         return around.value + gap, around.model.gap(warped + np.sqrt(variance)) - gap
 
 
-def iteration_table(
-    history: list[Iteration], log: EvaluationLog, coordinates: Coordinates, domain: Domain
-) -> dict[str, Array]:
-    """Return a column for each quantity. A noisy run's values are those of its last model."""
-    steps = history[1:]
-    surrogates = [Surrogate(step, log, domain) for step in steps]
-    rows = [describe_iteration(i, step, log, coordinates) for i, step in enumerate(steps)]
-    if steps and isinstance(steps[-1].surrogate, Bowl):
-        means, sds = surrogates[-1].mean_and_sd([step.best.u for step in steps])
-        for row, mean, sd in zip(rows, means, sds, strict=True):
-            row.update(fval=float(mean), fsd=float(sd))
-    keys = ("iter", "x", "u", "fval", "fsd", "yval", "mesh_size", "func_count")
-    return {key: history_column([row[key] for row in rows]) for key in keys} | {
-        "gp": history_column(surrogates)
-    }
+@dataclass(frozen=True, eq=False)
+class RunView:
+    """A run's log, with ``data`` as the engine sees it."""
 
+    log: EvaluationLog
+    data: Evaluations
+    coordinates: Coordinates
 
-def describe_iteration(
-    index: int, step: Iteration, log: EvaluationLog, coordinates: Coordinates
-) -> dict[str, Any]:
-    """Return the state after an iteration. ``yval`` is the value observed nearest to ``x``."""
-    distances = np.abs(log.U[: step.n_rows] - step.best.u).max(axis=1)
-    nearest = int(np.where(np.isnan(log.y[: step.n_rows]), np.inf, distances).argmin())
-    return {
-        "iter": index,
-        "x": log.X[nearest].copy() if distances[nearest] == 0 else coordinates.to_user(step.best.u),
-        "u": step.best.u.copy(),
-        "fval": step.best.fval,
-        "fsd": step.best.fsd,
-        "yval": float(log.y[nearest]),
-        "mesh_size": step.mesh_size,
-        "func_count": step.n_rows - log.n_precomputed,
-    }
+    def table(self, history: list[Iteration]) -> dict[str, Array]:
+        """Return a column for each quantity. A noisy run's values are those of its last model."""
+        steps, domain = history[1:], self.coordinates.domain()
+        models = [IterationModel(step, self.data, domain) for step in steps]
+        rows = [self.describe(i, step) for i, step in enumerate(steps)]
+        if steps and isinstance(steps[-1].surrogate, Bowl):
+            means, sds = models[-1].mean_and_sd([step.best.u for step in steps])
+            for row, mean, sd in zip(rows, means, sds, strict=True):
+                row.update(fval=float(mean), fsd=float(sd))
+        keys = ("iter", "x", "u", "fval", "fsd", "yval", "mesh_size", "func_count")
+        columns = {key: history_column([row[key] for row in rows]) for key in keys}
+        return columns | {"gp": history_column(models)}
+
+    def describe(self, index: int, step: Iteration) -> OptimState:
+        """Return the state after an iteration. ``yval`` is the value observed nearest to ``x``."""
+        data, u = self.data[: step.n_rows], step.best.u
+        distances = np.abs(data.U - u).max(axis=1)
+        nearest = int(np.where(np.isnan(data.y), np.inf, distances).argmin())
+        return {
+            "iter": index,
+            "x": self.log.X[nearest].copy() if distances[nearest] == 0 else self.coordinates.to_user(u),
+            "u": u.copy(),
+            "fval": step.best.fval,
+            "fsd": step.best.fsd,
+            "yval": float(data.y[nearest]),
+            "mesh_size": step.mesh_size,
+            "func_count": step.n_rows - self.log.n_precomputed,
+        }

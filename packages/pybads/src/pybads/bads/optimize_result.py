@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpcore.blackbox import EvaluationLog, storage
+from gpcore.blackbox import EvaluationLog, Evaluations, storage
 from gpcore.blackbox.sealed import Sealed, describe, picklable
 from gpcore.types import Array
 from pybads.engine import Estimate
@@ -102,17 +102,17 @@ def scatter(y: Array) -> float:
     return math.hypot(*(y - y.mean())) / math.sqrt(max(len(y) - 1, 1))
 
 
-def final_estimate(best: Estimate, log: EvaluationLog, n_final: int, noise_sd: float) -> dict[str, Any]:
+def final_estimate(best: Estimate, data: Evaluations, n_final: int, noise_sd: float) -> dict[str, Any]:
     """Return the value at the solution, from the last ``n_final`` rows if there are any.
 
     Their mean is not weighted, since an estimated SD is correlated with its value. If they all tie, as
     discrete values may, they say nothing of the noise, and the run's own ``noise_sd`` stands.
     """
-    rows = np.arange(log.n_rows - n_final, log.n_rows)
-    rows = rows[~np.isnan(log.y[rows])]
+    rows = np.arange(len(data) - n_final, len(data))
+    rows = rows[~np.isnan(data.y[rows])]
     if not len(rows):
         return {"fval": best.fval, "fsd": best.fsd, "yval_vec": None, "ysd_vec": None}
-    y, sd = log.y[rows], None if np.isnan(log.sd[rows]).all() else log.sd[rows]
+    y, sd = data.y[rows], None if np.isnan(data.sd[rows]).all() else data.sd[rows]
     if sd is not None and np.any(sd):
         noise_sd = math.hypot(*sd) / math.sqrt(len(y))  # Squares would leave the range of floats.
     elif sd is not None or np.any(y != y[0]):

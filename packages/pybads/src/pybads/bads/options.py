@@ -104,6 +104,11 @@ class Options(OptionMapping):
     """Accepted, without effect. :func:`pybads.fit` makes several starts."""
 
     @property
+    def plain_seed(self) -> int | None:
+        """The seed, if it is a number."""
+        return int(self.random_seed) if isinstance(self.random_seed, int | float | np.number) else None
+
+    @property
     def limits(self) -> Limits:
         """The options that the run loop enforces."""
         return Limits(max_fun_evals=self.max_fun_evals, max_time=self.max_time, on_failure=self.on_failure)
@@ -190,10 +195,10 @@ def _tolerance(name: str, value: Any) -> float:
 
 
 def _noise_size(name: str, value: Any) -> float | tuple[float, ...]:
-    numbers = [positive(name, item) for item in np.ravel(value).tolist()]
-    if len(numbers) not in (1, 2):
+    sds = [positive(name, item) for item in np.ravel(value).tolist()]
+    if len(sds) not in (1, 2):
         raise refuse(name, value, "a noise SD, or that and the SD of a prior on its log")
-    return numbers[0] if len(numbers) == 1 else tuple(numbers)
+    return sds[0] if len(sds) == 1 else tuple(sds)
 
 
 def _function(name: str, value: Any) -> Any:

@@ -1,20 +1,20 @@
 """The dimension, the starting point and the known evaluations, as users give them or leave them out."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox import EvaluationLog
 from gpcore.blackbox.bounds import as_floats, check_precomputed, snap_to_bounds
 from gpcore.types import Array
-from pybads.bads.coordinates import Coordinates, allowed
+from pybads.bads.coordinates import Constraint, Coordinates, allowed
 from pybads.bads.options import Options
 
 _N_TRIES = 1000
 
 
-def count_variables(x0: Any, *bounds: Any) -> int:
+def count_variables(x0: ArrayLike | None, *bounds: ArrayLike | None) -> int:
     """Return ``D_all``: the size of ``x0``, or else of the longest bound."""
     if x0 is not None:
         shape = as_floats("x0", x0).shape
@@ -32,7 +32,9 @@ def count_variables(x0: Any, *bounds: Any) -> int:
     return max(sizes)
 
 
-def given_start(x0: Any, coordinates: Coordinates, constraint: Callable[[Array], Any] | None) -> Array | None:
+def given_start(
+    x0: ArrayLike | None, coordinates: Coordinates, constraint: Constraint | None
+) -> Array | None:
     """Return the checked start (D_all,), or ``None`` if it is to be drawn."""
     box = coordinates.box
     if constraint is not None:  # Two rows show up a function that expects a single point.
@@ -55,9 +57,7 @@ def given_start(x0: Any, coordinates: Coordinates, constraint: Callable[[Array],
     return x
 
 
-def random_start(
-    coordinates: Coordinates, constraint: Callable[[Array], Any] | None, rng: np.random.Generator
-) -> Array:
+def random_start(coordinates: Coordinates, constraint: Constraint | None, rng: np.random.Generator) -> Array:
     """Return a feasible point (D_all,) drawn uniformly from the plausible box."""
     X = coordinates.to_user(
         rng.uniform(-1, 1, (1 if constraint is None else _N_TRIES, len(coordinates.free)))
@@ -69,7 +69,10 @@ def random_start(
 
 
 def first_log(
-    precomputed: Any, coordinates: Coordinates, constraint: Callable[[Array], Any] | None, options: Options
+    precomputed: Sequence[ArrayLike] | None,
+    coordinates: Coordinates,
+    constraint: Constraint | None,
+    options: Options,
 ) -> EvaluationLog:
     """Return a log of the evaluations that the user has made already, checked."""
     supplied, noisy = options.specify_target_noise, bool(options.uncertainty_handling)

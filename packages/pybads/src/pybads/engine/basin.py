@@ -10,8 +10,8 @@ import numpy as np
 
 from gpcore.particles import evolve
 from gpcore.posterior import Posterior
-from gpcore.search import Domain
 from gpcore.types import Array
+from pybads.search import Domain
 
 _DEPTH = (
     6.0  # Of a typical particle, in noise SDs. Deeper sides give more slope for the noise, and more bias.

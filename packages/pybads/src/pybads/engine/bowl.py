@@ -15,10 +15,10 @@ from gpcore.kernels import RationalQuadratic
 from gpcore.posterior import Posterior, condition
 from gpcore.priors import Prior
 from gpcore.records import record
-from gpcore.search import Domain
-from gpcore.search.walls import behind_wall
 from gpcore.training import train
 from gpcore.types import Array
+from pybads.search import Domain
+from pybads.search.walls import behind_wall
 
 _KERNEL = RationalQuadratic(2.0)
 _TRUSTED_DEPTH, _DISCOUNT = 30.0, 0.04  # Deeper points get extra noise, of this share of their further depth.

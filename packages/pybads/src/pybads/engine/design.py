@@ -1,13 +1,57 @@
-"""Points spread over the feasible part of the plausible box."""
+"""The first phases: the start, and points spread over the feasible part of the plausible box."""
 
 import numpy as np
 
 from gpcore.blackbox.bounds import latin_hypercube
 from gpcore.particles import evolve
 from gpcore.types import Array
-from pybads.engine.state import Context
+from pybads.engine.descent import begin_descent
+from pybads.engine.progress import State
+from pybads.engine.state import DEFAULT_TOL_FUN, Context, Step
+from pybads.search.walls import behind_wall
 
 _POOL = 1000
+_PER_AXIS, _NOISY_PER_AXIS = 1, 3
+_FEWEST_USABLE = 3
+
+
+def design(state: State, context: Context) -> Step:
+    """Evaluate the start and a Latin hypercube. Known points count towards it if they are spread out."""
+    start = state.noise_test.first_points(state.u0, context)
+    n_known = _n_usable(context) if is_spread(context.data.U) else 0
+    per_axis = _NOISY_PER_AXIS if state.noise_test.noisy else _PER_AXIS
+    n_wanted = max(per_axis * context.D + _FEWEST_USABLE - n_known, 1)
+    n_spread = max(context.whole_batches(n_wanted + len(start) - 1) - len(start), 0)
+    return Step("extend_design", np.vstack([start, spread_points(n_spread, state.u0, context)]))
+
+
+def extend_design(state: State, context: Context) -> Step:
+    """Spread more points while too few have a usable value."""
+    n_usable = _n_usable(context)
+    if n_usable >= _FEWEST_USABLE or (n_usable and state.n_extensions >= 2):
+        return Step("begin")
+    state.n_extensions += 1
+    points = spread_points(context.whole_batches(2 * context.D + 3), state.u0, context)
+    return Step("extend_design", points) if len(points) else Step("begin" if n_usable else "done")
+
+
+def begin(state: State, context: Context) -> Step:
+    """Set the tolerance, and begin the search from all evaluations so far."""
+    state.tol_fun = context.settings.tol_fun or _tolerance_for(context.data.y)
+    if not context.history:
+        context.report(1.0, "Initial mesh", "Initial points")
+    return Step("measure_noise") if state.noise_test.noisy else begin_descent(state, context)
+
+
+def _n_usable(context: Context) -> int:
+    return int(np.sum(~behind_wall(context.data.y)))
+
+
+def _tolerance_for(y: Array) -> float:
+    """The default suits log-likelihoods. Values that differ far less must be in other units."""
+    levels = np.unique(y[~behind_wall(y)])
+    spread = float(levels[-1] / 2 - levels[0] / 2) * 2
+    return DEFAULT_TOL_FUN if not 0 < spread < 1 else DEFAULT_TOL_FUN * max(spread**2, 1e-3 * spread)
 
 
 def spread_points(n: int, anchor: Array, context: Context) -> Array:

@@ -4,21 +4,25 @@ A descent ends in whichever ripple it happens to resolve. A review takes the rip
 for the minimum of the trend beneath them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from gpcore.blackbox import Evaluations
-from gpcore.records import record
-from gpcore.search import Neighbourhood
+from gpcore.blackbox.bounds import latin_hypercube
 from gpcore.types import Array
+from pybads.engine.progress import Review, State
 from pybads.engine.smoother import Smoother
-from pybads.engine.state import Context
+from pybads.engine.state import Context, Step
+from pybads.search import Neighbourhood
 
 # Gaps above the best value, in tolerances.
 _NEGLIGIBLE, _RIPPLE, _LOW = 30, 700, 3000
 _RATIO = 3.5  # Smooth valleys, however curved, seldom rise this many times slower than near their minimum.
 _N_BATCHES = 4
+_MAX_REVIEWS = 3
+_AGAIN = 30  # A gain of this many tolerances since the last review earns another.
+_HOP = 0.3  # The patch in which a hop starts, as a share of the basin that the review found.
 
 
 def looks_rough(around: Neighbourhood, y: Array, tol_fun: float) -> bool:
@@ -32,34 +36,47 @@ def looks_rough(around: Neighbourhood, y: Array, tol_fun: float) -> bool:
     return has_ties or bool(np.any(least_gaps > _RATIO * (gaps + _NEGLIGIBLE * tol_fun)))
 
 
-@record("pybads.Review")
-@dataclass(eq=False)
-class Review:
-    """Call :meth:`advance` until it returns no points. The smoother then knows where the trend is lowest."""
+def needs_review(state: State, context: Context) -> bool:
+    """Return whether the descent that has just ended leads, and may be caught in a ripple."""
+    descent = state.descent
+    if state.noise_test.noisy or descent.trails or not context.settings.search_n_try:
+        return False
+    reviewed = state.reviewed_values
+    if len(reviewed) == _MAX_REVIEWS or (reviewed and descent.value > reviewed[-1] - _AGAIN * state.tol_fun):
+        return False
+    if context.domain.grid is not None or descent.end == "stalled":
+        return True
+    return looks_rough(descent.fit(context), context.data.y[descent.rows], context.tol_fun)
 
-    smoother: Smoother
-    hidden: Array
-    """Rows that crowd into one ripple, where they would pass for a precise measure of the trend."""
-    n_batches: int = 0
 
-    @classmethod
-    def start(cls, context: Context) -> "Review":
-        """Begin with the evaluations so far."""
-        y, best, height = context.data.y, context.best_row(), _RIPPLE * context.tol_fun
-        hidden = np.setdiff1d(np.flatnonzero(y < y[best] + height), best)
-        return cls(Smoother.start(_without(hidden, context), height), hidden)
+def begin_review(state: State, context: Context) -> Step:
+    """Begin to smooth the evaluations so far."""
+    y, best, height = context.data.y, context.best_row(), _RIPPLE * context.tol_fun
+    hidden = np.setdiff1d(np.flatnonzero(y < y[best] + height), best)
+    state.review = Review(Smoother.start(_without(hidden, context), height), hidden)
+    state.reviewed_values.append(float(y[best]))
+    return Step("review")
 
-    def advance(self, context: Context) -> Array:
-        """Learn from the last batch, and return the next."""
-        while True:
-            n = context.whole_batches(context.D + 2)
-            points = context.unknown(self.smoother.step(_without(self.hidden, context), n)[0])
-            self.n_batches += 1
-            if self.n_batches > _N_BATCHES:
-                context.report(context.history[-1].mesh_size, "Incremental search (smoothing GP)", "Review")
-                return context.nothing
-            if len(points):
-                return points
+
+def review(state: State, context: Context) -> Step:
+    """Evaluate a batch that helps to locate the trend's minimum. After the last, hop to that minimum."""
+    assert state.review is not None
+    smoother, n = state.review.smoother, context.whole_batches(context.D + 2)
+    points = context.unknown(smoother.step(_without(state.review.hidden, context), n)[0])
+    state.review.n_batches += 1
+    if state.review.n_batches <= _N_BATCHES:
+        return Step("review", points)
+    context.report(context.history[-1].mesh_size, "Incremental search (smoothing GP)", "Review")
+    axes = _HOP * smoother.spread
+    state.patch = axes
+    offset = context.domain.offsets(smoother.best.u, context.data.U[context.best_row()])
+    if np.abs(np.linalg.solve(axes, offset)).max() < 0.5:
+        return Step("choose_restart")
+    offsets = latin_hypercube(context.whole_batches(context.D + 1), context.D, context.rng)
+    offsets[0] = 0
+    points = context.unknown(context.domain.feasible(smoother.best.u + offsets @ axes.T))
+    state.first_row = context.n_rows
+    return Step("descend_again", points)
 
 
 def _without(rows: Array, context: Context) -> Context:

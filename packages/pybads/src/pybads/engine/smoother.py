@@ -8,13 +8,13 @@ import numpy as np
 from gpcore import LogNormal
 from gpcore.blackbox import Evaluations
 from gpcore.records import record
-from gpcore.search import Domain
-from gpcore.search.walls import behind_wall, learn_wall
 from gpcore.types import Array
 from pybads.engine.basin import Basin
 from pybads.engine.bowl import MAX_DEPTH, Bowl, depths_of
 from pybads.engine.regret import choose_batch
 from pybads.engine.state import Context, Estimate
+from pybads.search import Domain
+from pybads.search.walls import behind_wall, learn_wall
 
 _RETRAIN = 1.25  # The growth of the data between fits of the hyperparameters.
 _MARGIN = 0.25  # How far past the training points the model is believed, as a share of their range.

@@ -1,14 +1,14 @@
-"""What the stages of a run are given, and what they report."""
+"""What the phases of a run are given, and what they return and report."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from gpcore.blackbox import Evaluations
 from gpcore.records import record
-from gpcore.search import Domain
 from gpcore.types import Array
+from pybads.search import Domain, LocalShape
 
 Stop: TypeAlias = Literal["max_fun_evals", "max_iter", "tol_mesh", "tol_fun", "infeasible", "callback"]
 
@@ -53,15 +53,23 @@ class Iteration:
     mesh_size: float
     method: str
     action: str = ""
-    surrogate: Any = None
+    surrogate: object = None
     """The hyperparameters from which the iteration's GP can be rebuilt."""
     overflowed: bool = False
     """Whether a poll succeeded at the coarsest mesh, which cannot grow."""
 
 
 @dataclass(frozen=True, eq=False)
+class Step:
+    """What a phase returns: the name of the next phase, and any points to evaluate before that runs."""
+
+    phase: str
+    points: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Context:
-    """The run as a stage sees it when it chooses the next batch."""
+    """The run as a phase sees it."""
 
     data: Evaluations
     domain: Domain
@@ -81,7 +89,7 @@ class Context:
 
     @property
     def nothing(self) -> Array:
-        """The empty batch, with which a stage ends."""
+        """The empty batch."""
         return np.empty((0, self.D))
 
     @property
@@ -118,8 +126,15 @@ class Context:
         distinct = {u.tobytes(): u for u in U if not is_known(u)}
         return np.reshape(list(distinct.values()), (-1, self.D))
 
-    def report(self, mesh_size: float, method: str, action: str = "", **more: Any) -> None:
+    def report(
+        self,
+        mesh_size: float,
+        method: str,
+        action: str = "",
+        shape: LocalShape | None = None,
+        overflowed: bool = False,
+    ) -> None:
         """End an iteration at the best point observed."""
         row = self.best_row()
         best = Estimate(self.data.U[row].copy(), float(self.data.y[row]))
-        self.history.append(Iteration(best, self.n_rows, mesh_size, method, action, **more))
+        self.history.append(Iteration(best, self.n_rows, mesh_size, method, action, shape, overflowed))

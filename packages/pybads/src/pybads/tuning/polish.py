@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpcore.search import Domain, TrustRegion
 from gpcore.types import Array
+from pybads.search import Domain, TrustRegion
 from pybads.tuning.optimizer import ROUNDING, History
 from pybads.tuning.space import SAME, Space
 from pybads.tuning.surrogate import typical_gap
@@ -54,7 +54,7 @@ class Polisher:
         if not self.D or self.converged or self.proposed is not None or np.isfinite(y).sum() < 2 * self.D + 2:
             return None
         around = self.region.fit(2 * U - 1, y, Domain(-np.ones(self.D), np.ones(self.D)))
-        proposal = self.region.propose(around, rng, caution=2.0)
+        proposal = self.region.propose(around, rng, beta=2.0)
         if not len(proposal.points) or proposal.gain < LEAST_GAIN * typical_gap(history.y):
             self.patience = 0
             return None

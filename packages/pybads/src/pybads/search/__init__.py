@@ -10,8 +10,8 @@ This is the search step of BADS. Hyperparameter search converges with it too::
 Points are in coordinates where the plausible box is about [-1, 1]^D.
 """
 
-from gpcore.search.domain import Domain
-from gpcore.search.local_model import LocalModel, LocalShape
-from gpcore.search.trust_region import Neighbourhood, Proposal, TrustRegion
+from pybads.search.domain import Domain
+from pybads.search.local_model import LocalModel, LocalShape
+from pybads.search.trust_region import Neighbourhood, Proposal, TrustRegion
 
 __all__ = ["Domain", "LocalModel", "LocalShape", "Neighbourhood", "Proposal", "TrustRegion"]

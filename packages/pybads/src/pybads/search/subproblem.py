@@ -6,8 +6,8 @@ steps of many sizes. The next round starts from the best so far.
 
 import numpy as np
 
-from gpcore.search.neighbourhood import Neighbourhood
 from gpcore.types import Array
+from pybads.search.neighbourhood import Neighbourhood
 
 _DAMPINGS = np.logspace(-4, 1.5, 14)[:, None]
 _N_RANDOM = 32
@@ -16,7 +16,7 @@ _N_ROUNDS_CONSTRAINED = 10
 
 
 def search_ball(
-    around: Neighbourhood, radius: float, caution: float, rng: np.random.Generator
+    around: Neighbourhood, radius: float, beta: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return feasible offsets (m, D) within ``radius`` and their bounds (m,), lowest first, if any."""
     D = len(around.centre)
@@ -30,7 +30,7 @@ def search_ball(
         V = around.feasible(V * np.minimum(1, radius / (around.lengths(V) + 1e-300))[:, None])
         if len(V):
             offsets = np.vstack([offsets, V])
-            bounds = np.concatenate([bounds, around.lower_bound(V, caution)])
+            bounds = np.concatenate([bounds, around.lower_bound(V, beta)])
             best = offsets[bounds.argmin()]
     order = np.argsort(bounds)
     return offsets[order], bounds[order]

@@ -1,30 +1,14 @@
-"""The polls: steps in fixed directions, which do not trust the model to choose them."""
+"""The test that ends a descent."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpcore.records import record
-from gpcore.search import Neighbourhood
 from gpcore.types import Array
+from pybads.search import Neighbourhood
 
 _LENGTHS = np.geomspace(1e-8, 0.5, 32)  # The steps from which a confirmation chooses.
-_POLL_CAUTION = 3.0  # The model is sure of a point that it puts this many SDs above the best.
-
-
-def axis_poll(around: Neighbourhood, mesh_size: float, *, screened: bool) -> Array:
-    """Return the points a mesh step away along each axis, most promising first.
-
-    A screened poll leaves out those that the model is sure are worse.
-    """
-    steps = np.maximum(mesh_size, 0 if around.domain.grid is None else around.domain.grid)
-    axes = np.eye(len(around.centre)) * steps
-    V = around.domain.feasible(around.centre + np.vstack([axes, -axes])) - around.centre
-    if not len(V):
-        return V
-    bounds = around.lower_bound(V, _POLL_CAUTION)
-    order = np.argsort(bounds)
-    return around.points(V[order[bounds[order] < 0] if screened else order])
 
 
 @record("pybads.Confirmation")

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gpcore.search.domain import Domain
-from gpcore.search.local_model import LocalModel
 from gpcore.types import Array
+from pybads.search.domain import Domain
+from pybads.search.local_model import LocalModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class Neighbourhood:
             return False
         return bool(np.abs(self.domain.offsets(self.seen, v)).max(axis=1).min() > 1e-11)
 
-    def lower_bound(self, V: Array, caution: float) -> Array:
-        """Return the model's mean less ``caution`` of its SDs."""
+    def lower_bound(self, V: Array, beta: float) -> Array:
+        """Return the model's mean less ``beta`` of its SDs."""
         mean, variance = self.model.posterior.predict(V)
-        return mean - caution * np.sqrt(variance)
+        return mean - beta * np.sqrt(variance)

@@ -8,9 +8,9 @@ from scipy.optimize import approx_fprime, lsq_linear
 
 from gpcore.blackbox.bounds import latin_hypercube, make_box
 from gpcore.particles import evolve
-from gpcore.search import Domain, LocalModel, LocalShape, TrustRegion
-from gpcore.search.local_model import ShapeObjective
-from gpcore.search.walls import behind_wall, learn_wall
+from pybads.search import Domain, LocalModel, LocalShape, TrustRegion
+from pybads.search.local_model import ShapeObjective
+from pybads.search.walls import behind_wall, learn_wall
 
 V = np.random.default_rng(0).normal(size=(25, 3))
 GAPS = np.sum(V**2 + V**4, axis=1)

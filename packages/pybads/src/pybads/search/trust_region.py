@@ -6,12 +6,12 @@ import numpy as np
 
 from gpcore.posterior import Lookahead
 from gpcore.records import record
-from gpcore.search.domain import Domain
-from gpcore.search.local_model import LocalModel, LocalShape, learn_shape
-from gpcore.search.neighbourhood import Neighbourhood
-from gpcore.search.subproblem import search_ball
-from gpcore.search.walls import behind_wall, learn_wall
 from gpcore.types import Array
+from pybads.search.domain import Domain
+from pybads.search.local_model import LocalModel, LocalShape, learn_shape
+from pybads.search.neighbourhood import Neighbourhood
+from pybads.search.subproblem import search_ball
+from pybads.search.walls import behind_wall, learn_wall
 
 _MAX_RADIUS = 2.0
 _KEEP, _GROW = 0.9, 1.4  # After a gain, the radius is at least these multiples of itself and of the step.
@@ -75,11 +75,11 @@ class TrustRegion:
         return np.sort(np.argsort(around.lengths(around.seen))[: 3 * size])
 
     def propose(
-        self, around: Neighbourhood, rng: np.random.Generator, n: int = 1, caution: float = 1.0
+        self, around: Neighbourhood, rng: np.random.Generator, n: int = 1, beta: float = 1.0
     ) -> Proposal:
-        """Return up to ``n`` new points that minimise the mean less ``caution`` SDs."""
-        offsets, bounds = search_ball(around, self.radius, caution, rng)
-        chosen = _choose_batch(around, offsets, n, caution)
+        """Return up to ``n`` new points that minimise the mean less ``beta`` SDs."""
+        offsets, bounds = search_ball(around, self.radius, beta, rng)
+        chosen = _choose_batch(around, offsets, n, beta)
         self.value = around.value
         self.max_radius = max(_MAX_RADIUS, float(np.abs(around.centre).max()) / 2)  # Far out, stride.
         self.step_length = float(around.lengths(offsets[chosen]).max()) if chosen else self.radius
@@ -98,7 +98,7 @@ class TrustRegion:
         return improved
 
 
-def _choose_batch(around: Neighbourhood, ranked: Array, n: int, caution: float) -> list[int]:
+def _choose_batch(around: Neighbourhood, ranked: Array, n: int, beta: float) -> list[int]:
     """Take the best new offset, then each next one as if those before had been observed."""
     first = next((i for i, v in enumerate(ranked) if around.is_new(v)), None)
     if first is None or n == 1:
@@ -108,7 +108,7 @@ def _choose_batch(around: Neighbourhood, ranked: Array, n: int, caution: float) 
     while len(chosen) < n:
         lookahead.observe(chosen[-1])
         distinct &= around.lengths(ranked - ranked[chosen[-1]]) > 0.2 * around.lengths(ranked[chosen[-1]])
-        order = np.argsort(lookahead.mean - (caution + len(chosen) / 2) * np.sqrt(lookahead.variance))
+        order = np.argsort(lookahead.mean - (beta + len(chosen) / 2) * np.sqrt(lookahead.variance))
         following = next((int(i) for i in order[distinct[order]] if around.is_new(ranked[i])), None)
         if following is None:
             break
