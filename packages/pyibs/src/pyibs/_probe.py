@@ -1,16 +1,13 @@
-"""A test of whether a simulator's response to a row depends on the other rows of the request.
+"""Tests that a simulator's responses are fresh, and independent from row to row.
 
-A few *target* rows are simulated many times: among copies of themselves, among copies of one other row, and
-in reverse order. Under a valid simulator the paired responses to a target have the same distribution, so
-their differences in rank have mean zero. The first two arrangements share a seed, which makes most
-differences exactly zero and lets a weak dependence stand out. The third has its own, to expose noise that
-all rows share.
+A few *target* rows are simulated many times, in several arrangements. Each test multiplies or sums
+differences in rank between responses that a valid simulator makes exchangeable. The signs of its terms are
+then fair coin flips, whatever the model, which fixes the rate of false alarms.
 """
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import chdtrc
 
 from pyibs._columns import number_rows, number_values
 from pyibs._types import Array, Column, Counts
@@ -19,9 +16,35 @@ Simulate = Callable[[Counts, np.random.Generator], list[Column]]
 """Returns the response columns for the trials at some positions."""
 
 _N_TARGETS = 16
-# Rows in a request, and the p-value below which the suspicion survives. Only a suspect pays for the later
-# stages, and a valid simulator fails all three about once in 10**11 tries.
-_STAGES = ((2_000, 0.1), (16_000, 1e-2), (128_000, 1e-9))
+# Rows in a request, and the p-value below which a suspicion survives. Only a suspect pays for the later
+# stages, and a valid simulator fails all three about once in 10**12 tries.
+_STAGES = ((2_000, 0.04), (16_000, 1e-2), (128_000, 1e-9))
+_SLOW_MEMORY = 30  # Responses over which a slow dependence, such as learning, is summed.
+
+FROZEN = (
+    "The simulator repeats its noise from one request to the next, so the estimate would be wrong and its "
+    "SD false. It probably sets a seed, makes a generator of its own from a fixed seed, or reuses stored "
+    "noise. Draw every random number from the argument rng."
+)
+OTHER_ROWS = (
+    "The simulator's response to a row depends on the order or the choice of the other rows, as with "
+    "rows.shift(), cumsum(), a mean over rows, its own earlier responses or one random number for all. It "
+    "gets trials repeated and in any order, so the likelihood would be wrong. Compute such quantities from "
+    "the whole data beforehand: data['previous'] = data['choice'].shift(fill_value=0)."
+)
+OWN_HISTORY = (
+    "The simulator's response to a row depends on the order of the rows: it follows its own earlier "
+    "responses, or carries noise over from row to row. It gets trials repeated and in any order, so the "
+    "likelihood would be wrong. A trial must depend on the observed history instead, given as columns: "
+    "data['previous'] = data['choice'].shift(fill_value=0)."
+)
+
+
+class SimulatorError(ValueError):
+    """The simulator breaks a rule that the estimate rests on."""
+
+    is_fatal = True
+    """Asks a solver not to skip this as one failed evaluation."""
 
 
 def _rank_differences(first: Column, second: Column) -> Array:
@@ -32,35 +55,76 @@ def _rank_differences(first: Column, second: Column) -> Array:
     return (codes[: len(first)] - codes[len(first) :]).astype(float)
 
 
-def _p_value(first: list[Column], second: list[Column], target: Counts) -> float:
-    """Test that paired responses have the same distribution for each target."""
-    chi_square, degrees = 0.0, 0
-    for differences in map(_rank_differences, first, second):
-        total, squares = np.bincount(target, differences), np.bincount(target, differences**2)
-        changed = squares > 0
-        chi_square += float((total[changed] ** 2 / squares[changed]).sum())
-        degrees += int(changed.sum())
-    n_columns = len(first)  # Averaging over columns stays valid however they are correlated.
-    return float(chdtrc(degrees / n_columns, chi_square / n_columns)) if degrees else 1.0
+def _sign_test(terms: Array, group: Counts | None = None) -> float:
+    """Return the p-value of the hypothesis that the terms of each group have random signs."""
+    from scipy.special import chdtrc
+
+    group = np.zeros(len(terms), dtype=np.intp) if group is None else group
+    total, squares = np.bincount(group, terms), np.bincount(group, terms**2)
+    varied = squares > 0
+    return float(chdtrc(varied.sum(), (total[varied] ** 2 / squares[varied]).sum())) if varied.any() else 1.0
 
 
-def _compare_arrangements(
+def _bonferroni(p_values: list[float]) -> float:
+    return len(p_values) * min(p_values)
+
+
+def _test_freshness(first: list[Column], second: list[Column]) -> float:
+    """Test whether two requests under different seeds rise and fall together, from one row to its twin."""
+
+    def steps(column: Column) -> Array:
+        return _rank_differences(column[::2], column[1::2])
+
+    return _bonferroni([_sign_test(steps(a) * steps(b)) for a, b in zip(first, second, strict=True)])
+
+
+def _test_memory(first: list[Column], second: list[Column]) -> float:
+    """Test whether the difference between two requests can be foretold from its earlier rows."""
+    differences = list(map(_rank_differences, first, second))
+    p_values = []
+    for earlier in differences:
+        recent = np.convolve(earlier, np.ones(_SLOW_MEMORY))[: len(earlier)]
+        for later in differences:
+            products = later[1:] * earlier[:-1], later[2:] * earlier[:-2], later[1:] * recent[:-1]
+            p_values += map(_sign_test, products)
+    return _bonferroni(p_values)
+
+
+def _test_once(
     simulate: Simulate, targets: Counts, n_rows: int, rng: np.random.Generator
-) -> float:
-    target = np.arange(n_rows) * len(targets) // n_rows
+) -> dict[str, float]:
+    """Return a p-value for each fault, from five requests."""
+    target = (np.arange(n_rows // 2) * len(targets) // (n_rows // 2)).repeat(2)
     alone, scored = targets[target], rng.random(n_rows) < 0.5
-    seed, other_seed = rng.integers(2**63, size=2)
+    seeds = rng.integers(2**63, size=3)
 
-    def respond(trials: Counts, seed: int, step: int = 1) -> list[Column]:
-        return [column[::step][scored] for column in simulate(trials[::step], np.random.default_rng(seed))]
+    def respond(trials: Counts, seed: int) -> list[Column]:
+        # A simulator may return the same buffer each time.
+        return [column.copy() for column in simulate(trials, np.random.default_rng(seed))]
 
-    reference = respond(alone, seed)
-    others = [respond(np.where(scored, alone, filler), seed) for filler in rng.permutation(targets)[:2]]
-    others.append(respond(alone, other_seed, step=-1))
-    return min(_p_value(reference, other, target[scored]) for other in others)
+    reference, repeated = respond(alone, seeds[0]), respond(alone, seeds[1])
+    # Under the same seed most differences are exactly zero, which lets a weak effect of the company stand
+    # out. The reversed request has its own seed, to expose noise that all rows share.
+    others = [respond(np.where(scored, alone, filler), seeds[0]) for filler in rng.permutation(targets)[:2]]
+    others.append([column[::-1] for column in respond(alone[::-1], seeds[2])])
+    shifts = [
+        _sign_test(_rank_differences(before[scored], after[scored]), target[scored])
+        for other in others
+        for before, after in zip(reference, other, strict=True)
+    ]
+    return {
+        FROZEN: _test_freshness(reference, repeated),
+        OTHER_ROWS: _bonferroni(shifts),
+        OWN_HISTORY: _test_memory(reference, repeated),
+    }
 
 
-def depends_on_other_rows(simulate: Simulate, candidates: Counts, rng: np.random.Generator) -> bool:
-    """Return whether the responses to some of the ``candidates`` trials surely depend on their company."""
+def find_fault(simulate: Simulate, candidates: Counts, rng: np.random.Generator) -> str | None:
+    """Return what is surely wrong with the responses to some of the ``candidates`` trials, if anything."""
     targets = rng.choice(candidates, min(len(candidates), _N_TARGETS), replace=False)
-    return all(_compare_arrangements(simulate, targets, n_rows, rng) < level for n_rows, level in _STAGES)
+    suspected = [FROZEN, OTHER_ROWS, OWN_HISTORY]
+    for n_rows, level in _STAGES:
+        p_values = _test_once(simulate, targets, n_rows, rng)
+        if not (suspected := [fault for fault in suspected if p_values[fault] < level]):
+            return None
+    return suspected[0]

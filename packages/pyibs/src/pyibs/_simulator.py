@@ -52,6 +52,8 @@ class Sampler:
     design: Any
     responses: Responses
     limits: Limits
+    rows: Counts | None = None
+    """The position of each trial in the user's data, if some were left out."""
     n_requests: int = 0
     n_samples: int = 0
     _latest: list[Column] = field(default_factory=list)
@@ -68,6 +70,7 @@ class Sampler:
 
     def cap_error(self, trial: int, drawn: int, reps: int, n_open: int, matched: Mask) -> IBSSamplingError:
         """Return the error for a trial that drew too much. ``matched`` marks the trials ever matched."""
+        trial = trial if self.rows is None else self.rows[trial]
         return IBSSamplingError(
             f"In a draw of {reps} repeats, trial {trial} drew {drawn} samples, more than max_iter * num_reps "
             f"= {self.limits.max_iter * reps}. {n_open} of {len(matched)} trials still lack matches, and an "

@@ -1,31 +1,55 @@
-"""Data with named columns: a DataFrame, a dictionary of columns or a structured array."""
+"""Data with named columns: a data frame, a dictionary of columns or a structured array.
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+pandas frames are handled directly, for their index and for speed. narwhals reads all other frames.
+"""
+
+import pickle
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyibs._checks import listing
-from pyibs._designs import is_frame
-from pyibs._responses import split_output
-from pyibs._types import Column
+from pyibs._responses import as_given, split_output
+from pyibs._types import Column, Counts, Table
+
+if TYPE_CHECKING:
+    import narwhals
 
 
-def is_table(data: Any) -> bool:
+def is_pandas(data: object) -> bool:
+    """Tell a pandas DataFrame without importing pandas."""
+    return hasattr(data, "iloc") and hasattr(data, "columns")
+
+
+def is_other_frame(data: object) -> bool:
+    """Tell a data frame of another library, such as polars or Arrow."""
+    return hasattr(type(data), "schema") and hasattr(type(data), "__len__") and not is_pandas(data)
+
+
+def wrapped(data: Table) -> "narwhals.DataFrame":
+    """Return a frame behind the interface that narwhals gives to all of them."""
+    import narwhals
+
+    return narwhals.from_native(data, eager_only=True)
+
+
+def is_table(data: object) -> bool:
     """Return whether an object has named columns."""
-    return (
-        is_frame(data)
-        or isinstance(data, Mapping)
-        or (isinstance(data, np.ndarray) and bool(data.dtype.names))
-    )
+    if isinstance(data, np.ndarray):
+        return bool(data.dtype.names)
+    return isinstance(data, Mapping) or is_pandas(data) or is_other_frame(data)
 
 
-def column_names(data: Any) -> list[Any]:
+def column_names(data: Table) -> list[Hashable]:
     """Return the names of the columns."""
     if not is_table(data):
         raise TypeError(
-            f"data must be a DataFrame, a dictionary of columns or a structured array, got {type(data)}."
+            "data must be a DataFrame (pandas, polars or Arrow; collect a lazy one first), a dictionary of "
+            f"columns or a structured array, got {type(data)}."
         )
+    if is_other_frame(data):
+        return list(wrapped(data).columns)
     names = list(data.dtype.names or ()) if isinstance(data, np.ndarray) else list(data.keys())
     if repeated := sorted({str(name) for name in names if names.count(name) > 1}):
         raise ValueError(
@@ -34,11 +58,22 @@ def column_names(data: Any) -> list[Any]:
     return names
 
 
-def count_rows(data: Any) -> int:
+def column(data: Table, name: Hashable) -> Column:
+    """Return a copy of one column as an array, in which missing values still show."""
+    if is_other_frame(data):
+        series = wrapped(data).get_column(str(name))
+        # Arrow's own conversion of a categorical column would put a level in place of a null.
+        return (
+            np.array(series.to_list(), dtype=object) if series.null_count() else np.array(series.to_numpy())
+        )
+    return as_given(data[name], np.array(data[name]))
+
+
+def count_rows(data: Table) -> int:
     """Return the number of trials."""
     n_rows = len(data)
     if isinstance(data, Mapping):
-        each = {name: np.shape(column)[:1] for name, column in data.items()}
+        each = {name: np.shape(values)[:1] for name, values in data.items()}
         if len(lengths := set(each.values())) != 1 or () in lengths:
             raise ValueError(f"The columns of data must each hold one value a trial, got lengths {each}.")
         (n_rows,) = lengths.pop()
@@ -47,74 +82,86 @@ def count_rows(data: Any) -> int:
     return n_rows
 
 
-def row_labels(data: Any, positions: Any) -> list[Any]:
-    """Return what the user calls some rows: their index in a DataFrame, else their positions."""
-    return (data.index[positions] if is_frame(data) else positions).tolist()
+def row_labels(data: Table, positions: Counts) -> list[Hashable]:
+    """Return what the user calls some rows: their index in a pandas frame, else their positions."""
+    return (data.index[positions] if is_pandas(data) else positions).tolist()
 
 
-def select(data: Any, names: Sequence[Any]) -> Any:
+def select(data: Table, names: Sequence[Hashable]) -> Table:
     """Return a copy of some columns, in the same kind of container."""
-    if is_frame(data):
+    if is_pandas(data):
         return data.loc[:, list(names)].copy()
     if not names:
         raise ValueError(
             "The simulator would get no column, and so could not tell how many responses to return. Give "
-            "it one, which may be constant, or pass the data as a DataFrame."
+            "it one, which may be constant, or pass the data as a pandas DataFrame."
         )
-    columns = {name: np.array(data[name]) for name in names}
-    return columns if isinstance(data, Mapping) else _structured(columns, type(data))
+    if is_other_frame(data):
+        return wrapped(data)[:, list(map(str, names))].to_native()
+    return _like(data, {name: np.array(data[name]) for name in names})
 
 
-def _structured(columns: dict[Any, Column], kind: type) -> np.ndarray:
-    fields = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
-    table = np.empty(count_rows(columns), dtype=fields)
-    for name, column in columns.items():
-        table[name] = column
-    return table.view(kind)
+def _like(data: Table, columns: dict[Hashable, Column]) -> Table:
+    """Return columns as a dictionary or a structured array, whichever ``data`` is."""
+    if isinstance(data, Mapping):
+        return columns
+    fields = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
+    table: Table = np.empty(count_rows(columns), dtype=fields)
+    for name, values in columns.items():
+        table[name] = values
+    return table.view(type(data))
 
 
-def with_columns(data: Any, new: dict[Any, Column]) -> Any:
+def with_columns(data: Table, new: dict[Hashable, Column]) -> Table:
     """Return a copy of the data with some columns replaced or added."""
-    if is_frame(data):
+    if is_pandas(data):
         table = data.copy()
-        for name, column in new.items():
-            table[name] = column
+        for name, values in new.items():
+            table[name] = values
         return table
-    columns = {name: np.array(data[name]) for name in column_names(data)} | new
-    return columns if isinstance(data, Mapping) else _structured(columns, type(data))
+    if is_other_frame(data):
+        import narwhals
+
+        frame = wrapped(data)
+        lists = {
+            str(name): values.tolist() if values.dtype == object else values for name, values in new.items()
+        }
+        return frame.with_columns(
+            *narwhals.from_dict(lists, backend=frame.implementation).iter_columns()
+        ).to_native()
+    return _like(data, {name: np.array(data[name]) for name in column_names(data)} | new)
 
 
-def _is_column(values: Any) -> bool:
-    return not isinstance(values, tuple) and np.ndim(values) > 0
-
-
-def read_columns(output: Any, names: tuple[Any, ...], n_rows: int) -> list[Column]:
+def read_columns(output: Table, names: tuple[Hashable, ...], n_rows: int) -> list[Column]:
     """Return a simulator's responses as a column for each of ``names``."""
-    if is_table(output):
+    if not isinstance(output, tuple) and is_table(output):
         if absent := [name for name in names if name not in column_names(output)]:
             raise ValueError(
                 f"The simulator returned {listing(column_names(output))} but no column {listing(absent)}."
             )
-        output = tuple(output[name] for name in names)
+        output = tuple(column(output, name) for name in names)
     # A list, or a tuple of tuples, holds rows. The shape alone could not tell that in a request of few rows.
-    if not (isinstance(output, tuple) and len(output) == len(names)) or not _is_column(output[0]):
-        return split_output(output, n_rows, len(names))
-    return [split_output(column, n_rows, 1)[0] for column in output]
+    one_for_each_name = isinstance(output, tuple) and len(output) == len(names)
+    if one_for_each_name and not isinstance(output[0], tuple) and np.ndim(output[0]) > 0:
+        return [split_output(values, n_rows, 1)[0] for values in output]
+    return split_output(output, n_rows, len(names))
 
 
 class Snapshot:
     """The contents of a table at one moment, to tell later whether it was edited or replaced."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Table) -> None:
         self._kind = type(data)
-        self._copy = with_columns(data, {})
+        self._copy = with_columns(data, {}) if not is_other_frame(data) else pickle.dumps(data)
 
-    def shows(self, data: Any) -> bool:
+    def shows(self, data: Table) -> bool:
         """Return whether ``data`` has these contents."""
         if type(data) is not self._kind:
             return False
-        if is_frame(data):
+        if is_pandas(data):
             return bool(data.equals(self._copy))
+        if is_other_frame(data):  # Arrow's `equals` finds NaN unequal to itself.
+            return pickle.dumps(data) == self._copy
         names = column_names(data)
         pairs = ((np.asarray(data[name]), self._copy[name]) for name in names)
         return names == column_names(self._copy) and all(

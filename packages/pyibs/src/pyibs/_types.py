@@ -1,14 +1,20 @@
-"""Names for the kinds of array that the package passes around."""
+"""Names for the kinds of array and table that the package passes around."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.floating[Any]]
+Array = NDArray[np.floating]
 Counts = NDArray[np.intp]
 """Counts or positions."""
 Mask = NDArray[np.bool_]
 Column = NDArray[Any]
 """Values of any type, one a row."""
 Seed = int | float | np.random.SeedSequence | np.random.Generator | None
+Table = Any
+"""A pandas, polars or Arrow frame, a structured array or a dictionary of columns. They share no type."""
+Design = Table | None
+"""The inputs of the trials: a table, or an array with a row for each."""
+Parameters = Any
+"""Whatever the user's simulator takes as its first argument."""

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from pyibs import _checks
 from pyibs._copies import fresh
-from pyibs._designs import as_design, is_frame
+from pyibs._designs import as_design
 from pyibs._noise import NoiseSource, make_generator
 from pyibs._planning import Planner
 from pyibs._repeats import RepeatSampler, Schedule
@@ -23,6 +23,7 @@ from pyibs._responses import Responses, as_responses, split_output
 from pyibs._result import MESSAGES, Estimate, EstimateResult, Exit
 from pyibs._simulator import IBSSamplingError, Limits, Sampler, default_max_mem, takes_rng
 from pyibs._streams import Streams
+from pyibs._tables import is_pandas
 from pyibs._types import Array, Column, Counts, Seed
 
 __all__ = ["IBS", "EstimateResult", "IBSSamplingError"]
@@ -127,7 +128,7 @@ class IBS(NoiseSource):
         responses = as_responses(response_matrix, "response_matrix")
         self._design_matrix = as_design(design_matrix, len(responses), "design_matrix")
         self._keep_columns = _checks.flag("keep_columns", keep_columns)
-        if keep_columns and not is_frame(design_matrix):
+        if keep_columns and not is_pandas(design_matrix):
             raise TypeError(f"keep_columns needs a DataFrame as design_matrix, got {type(design_matrix)}.")
         self._trials = _Trials(responses, design_matrix.copy() if keep_columns else self._design_matrix)
 

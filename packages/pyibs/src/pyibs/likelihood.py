@@ -2,39 +2,26 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyibs import _checks, _tables
-from pyibs._columns import missing
 from pyibs._copies import fresh
+from pyibs._data_set import DataSet, Names, Roles, scored_rows
 from pyibs._designs import take_rows
 from pyibs._fixed_sd import estimate_with_sd
 from pyibs._noise import NoiseSource, make_generator
-from pyibs._probe import depends_on_other_rows
-from pyibs._responses import Responses, as_given
+from pyibs._probe import SimulatorError, find_fault
 from pyibs._simulator import IBSSamplingError, Limits, Sampler, takes_rng
-from pyibs._streams import Streams
-from pyibs._types import Column, Counts, Seed
+from pyibs._types import Array, Column, Counts, Parameters, Seed, Table
 
 _REQUEST_ROWS = 200_000
 _RELAXED_SHARE = 0.05
 # The parameters of any one call may hide a dependence between rows, so the probe recurs, ever more rarely.
 _PROBED_CALLS = frozenset({1, 2, *(4**power for power in range(1, 12))})
-
-
-@dataclass(frozen=True, eq=False)
-class _DataSet:
-    """One table of trials, prepared for sampling."""
-
-    snapshot: _tables.Snapshot
-    design: Any
-    observed: Responses
-    streams: Streams
-    hidden: list[Any]  # The columns that the simulator does not get.
 
 
 def _names(argument: str, names: Any) -> tuple[Any, ...]:
@@ -131,31 +118,40 @@ class Likelihood(NoiseSource):
         _with_generator(simulate)
         self.sd = _checks.positive("sd", sd, finite=True)
         self.max_iter = _checks.count("max_iter", max_iter)
-        self._response = _names("response", response)
-        self._design = None if design is None else _names("design", design)
-        self._tolerance = _tolerances(tolerance, self._response)
-        if not self._response:
+        names = _names("response", response)
+        inputs = None if design is None else _names("design", design)
+        self._roles = Roles(names, inputs, _tolerances(tolerance, names))
+        if not names:
             raise ValueError("response must name at least one column, got none.")
-        if both := [name for name in self._design or () if name in self._response]:
+        if both := [name for name in inputs or () if name in names]:
             raise ValueError(
                 f"design names the response {_checks.listing(both)}, which the simulator must not see. For "
                 "the response of an earlier trial, add a lagged column to the data."
             )
-        self._data_set: _DataSet | None = None
+        self._weights: Array | None = None
+        self._data_set: DataSet | None = None
         self._restart(make_generator(random_seed))
+
+    @property
+    def response(self) -> Names:
+        """The names of the columns that hold the responses."""
+        return self._roles.response
 
     def _restart(self, rng: np.random.Generator) -> None:
         super()._restart(rng)
         self._n_calls, self._relaxed = 0, False
         self._best: float | None = None
+        self._fault: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return the constructor's arguments: neither the random stream nor any data is stored."""
-        settings = {"design": self._design, "tolerance": self._tolerance, "max_iter": self.max_iter}
-        return {"simulate": self.simulate, "response": self._response, "sd": self.sd, **settings}
+        """Return the constructor's arguments and any weights: neither the random stream nor any data."""
+        state = {"simulate": self.simulate, "sd": self.sd, **vars(self._roles), "max_iter": self.max_iter}
+        return state if self._weights is None else state | {"weights": self._weights}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Likelihood.__init__(self, **state, random_seed=np.random.default_rng())
+        arguments = {name: value for name, value in state.items() if name != "weights"}
+        Likelihood.__init__(self, **arguments, random_seed=np.random.default_rng())
+        self._weights = state.get("weights")
 
     def __repr__(self) -> str:
         settings = self.__getstate__()
@@ -173,87 +169,130 @@ class Likelihood(NoiseSource):
         child._relaxed = True
         return child
 
-    def __call__(self, p: Any, data: Any) -> tuple[float, float]:
-        """Return an estimate of the log-likelihood, and its SD.
+    def weighted(self, weights: ArrayLike) -> "Likelihood":
+        """Return the likelihood of the same data with a weight for each row, as for held-out scores.
+
+        Parameters
+        ----------
+        weights : array_like, shape (N,)
+            Numbers of at least 0, or booleans, by position. They multiply any earlier weights. A row of
+            weight 0 is neither scored nor simulated, though it stays in the history of later rows.
+
+        Returns
+        -------
+        Likelihood
+            A copy, with its own random stream.
+        """
+        given = np.asarray(weights)
+        if given.ndim != 1:
+            raise ValueError(f"weights must hold one number for each row, got shape {given.shape}.")
+        earlier = np.ones(len(given)) if self._weights is None else self._weights
+        child = self.spawn(int(self._own_generator().integers(2**63)))
+        child._weights = earlier * _checks.weights(
+            given * 1 if given.dtype == bool else given, len(earlier), "weights"
+        )
+        child._data_set, child._relaxed = None, self._relaxed
+        return child
+
+    def __call__(self, p: Parameters, data: Table) -> tuple[float, float]:
+        """Estimate the log-likelihood.
 
         Parameters
         ----------
         p : dict
             The parameters, by name. The simulator gets a copy.
-        data : pandas.DataFrame, dict of columns or structured array
-            A row for each trial.
+        data : DataFrame, dict of columns or structured array
+            A row for each trial. A frame may be of pandas, polars or Arrow.
+
+        Returns
+        -------
+        value, sd : float
+            The estimate and its standard deviation.
+
+        Raises
+        ------
+        ValueError
+            If the simulator is found to repeat its noise, or to let one row depend on others.
+        IBSSamplingError
+            If a response is too rare at these parameters.
         """
+        if self._weights is not None and not self.n_scored(data):
+            return 0.0, 0.0
         rng, data_set = self._own_generator(), self._prepare(data)
         simulate = self._simulator(p, data_set.hidden)
-        if self._n_calls + 1 in _PROBED_CALLS:
-            self._probe(simulate, data_set, rng)
-        self._n_calls += 1
+        self._check_simulator(simulate, data_set, rng)
+        sampler = self._sampler(simulate, data_set, rng)
         try:
-            estimate = estimate_with_sd(data_set.streams, self._sampler(simulate, data_set, rng), self._sd_at)
+            estimate = estimate_with_sd(data_set.streams, sampler, data_set.weights, self._sd_at)
         except IBSSamplingError as error:
             key = " Here True stands for a draw within tolerance, which may need to be wider."
-            message = f"At {p}, counting the rows from 0: {error}{key if self._tolerance else ''}"
+            message = f"At {p}, counting the rows from 0: {error}{key if self._roles.tolerance else ''}"
             raise IBSSamplingError(message) from None
         sd = math.sqrt(estimate.variance)
         self._best = min(estimate.value + 2 * sd, math.inf if self._best is None else self._best)
-        log_volume = sum(math.log(2 * distance) for distance in self._tolerance.values())
-        return 0.0 - estimate.value - data_set.observed.n_trials * log_volume, sd
+        log_volume = sum(math.log(2 * distance) for distance in self._roles.tolerance.values())
+        return 0.0 - estimate.value - float(data_set.weights.sum()) * log_volume, sd
 
-    def simulate_data(self, p: Any, data: Any, rng: Seed = None) -> Any:
-        """Return a copy of ``data`` with simulated responses, which it need not have had.
+    def scored(self, data: Table) -> dict[str, str]:
+        """Say what is scored. Log-likelihoods can be compared only if this is equal for both.
 
-        Other columns are unchanged, so lagged responses remain those of the original trials.
+        Parameters
+        ----------
+        data : DataFrame, dict of columns or structured array
+            The trials.
+
+        Returns
+        -------
+        dict
+            How each response is matched, such as ``{"choice": "exact", "rt": "within 0.05"}``.
         """
-        design, hidden = self._split(data)
+        tolerance = self._roles.tolerance
+        return {
+            str(name): f"within {tolerance[name]:.12g}" if name in tolerance else "exact"
+            for name in sorted(self.response, key=str)
+        }
+
+    def n_scored(self, data: Table) -> int:
+        """Return the number of rows of ``data`` that are scored: all but those of weight 0."""
+        return len(scored_rows(data, self._weights))
+
+    def simulate_responses(self, p: Parameters, data: Table, rng: Seed = None) -> dict[Hashable, Column]:
+        """Simulate one response for each trial.
+
+        Parameters
+        ----------
+        p : dict
+            The parameters, by name.
+        data : DataFrame, dict of columns or structured array
+            The trials, which need not have responses. Lagged responses are used as they stand.
+        rng : int, numpy.random.SeedSequence or numpy.random.Generator, optional
+            The source of the noise.
+
+        Returns
+        -------
+        dict
+            An array for each name in `response`.
+        """
+        design, hidden = self._roles.split(data)
         n_trials = _tables.count_rows(data)
         rows = take_rows(design, np.arange(n_trials), 1)
         columns = self._simulator(p, hidden)(rows, n_trials, make_generator(rng, "rng"))
-        return _tables.with_columns(data, dict(zip(self._response, map(np.array, columns), strict=True)))
+        return dict(zip(self.response, map(np.array, columns), strict=True))
+
+    def simulate_data(self, p: Parameters, data: Table, rng: Seed = None) -> Table:
+        """Return a copy of ``data`` that holds the result of `simulate_responses`, which see."""
+        return _tables.with_columns(data, self.simulate_responses(p, data, rng))
 
     def _sd_at(self, neg_logl: float) -> float:
-        return max(self.sd, self._relaxed * _RELAXED_SHARE * abs(neg_logl - (self._best or 0)))
+        if not self._relaxed:
+            return self.sd
+        return max(self.sd, _RELAXED_SHARE * abs(neg_logl - (self._best or 0)))
 
-    def _split(self, data: Any, needed: tuple[Any, ...] = ()) -> tuple[Any, list[Any]]:
-        """Return the columns that the simulator gets, and the names of the others."""
-        names = _tables.column_names(data)
-        _tables.count_rows(data)
-        if absent := [name for name in (*needed, *(self._design or ())) if name not in names]:
-            raise ValueError(
-                f"data has no column {_checks.listing(absent)}; it has {_checks.listing(names, 30)}. Check "
-                "response= and design=. A study's `by` column is never passed on: copy it under another name."
-            )
-        given = (
-            [name for name in names if name not in self._response] if self._design is None else self._design
-        )
-        return _tables.select(data, given), [name for name in names if name not in given]
-
-    def _prepare(self, data: Any) -> _DataSet:
+    def _prepare(self, data: Table) -> DataSet:
         if self._data_set is None or not self._data_set.snapshot.shows(data):
-            design, hidden = self._split(data, needed=self._response)
-            observed = Responses([self._observed(data, name) for name in self._response])
-            if self._tolerance:  # Each trial has its own window, and is observed to fall within it.
-                streams = Streams(None, Responses([np.ones(observed.n_trials, dtype=bool)]))
-            else:
-                streams = Streams(design, observed)
-            self._data_set = _DataSet(_tables.Snapshot(data), design, observed, streams, hidden)
+            self._data_set = DataSet(data, self._roles, self._weights)
             self._n_calls, self._best = 0, None
         return self._data_set
-
-    def _observed(self, data: Any, name: Any) -> Column:
-        column = np.array(data[name])
-        if column.ndim != 1:
-            raise ValueError(f"The response {name!r} must hold one value a trial, got shape {column.shape}.")
-        if len(rows := np.flatnonzero(missing(as_given(data[name], column)))):
-            raise ValueError(
-                f"The response {name!r} is missing in rows {_checks.listing(_tables.row_labels(data, rows))}"
-                ". Remove them, or code the missing response as a value that the simulator can return."
-            )
-        if name in self._tolerance:
-            column = np.array(column.tolist())
-            if column.dtype.kind not in "iuf" or not np.isfinite(column).all():
-                raise ValueError(f"tolerance needs finite numbers in the response {name!r}, got {column!r}.")
-            return column.astype(float)
-        return column
 
     def _simulator(
         self, p: Any, hidden: list[Any]
@@ -271,33 +310,37 @@ class Likelihood(NoiseSource):
                     f"The simulator looked for {error}, a column that it is not given. Add it to design= or, "
                     "if it is the response, give its earlier values as a lagged column."
                 ) from error
-            return _tables.read_columns(output, self._response, n_rows)
+            return _tables.read_columns(output, self.response, n_rows)
 
         return respond
 
     def _sampler(
-        self, simulate: Callable[..., list[Column]], data_set: _DataSet, rng: np.random.Generator
+        self, simulate: Callable[..., list[Column]], data_set: DataSet, rng: np.random.Generator
     ) -> Sampler:
         limits = Limits(self.max_iter, max_samples=_REQUEST_ROWS, max_mem=_REQUEST_ROWS)
 
         def within_tolerance(trials: Counts, n_rows: int) -> list[Column]:
             simulated = simulate(take_rows(data_set.design, trials, 1), n_rows, rng)
-            return [data_set.observed.within(simulated, trials, [*map(self._tolerance.get, self._response)])]
+            return [
+                data_set.observed.within(simulated, trials, [*map(self._roles.tolerance.get, self.response)])
+            ]
 
-        if self._tolerance:
-            return Sampler(within_tolerance, None, data_set.streams.responses, limits)
-        return Sampler(lambda rows, n: simulate(rows, n, rng), data_set.design, data_set.observed, limits)
+        if self._roles.tolerance:
+            return Sampler(within_tolerance, None, data_set.streams.responses, limits, data_set.rows)
+        return Sampler(
+            lambda rows, n: simulate(rows, n, rng), data_set.design, data_set.observed, limits, data_set.rows
+        )
 
-    def _probe(
-        self, simulate: Callable[..., list[Column]], data_set: _DataSet, rng: np.random.Generator
+    def _check_simulator(
+        self, simulate: Callable[..., list[Column]], data_set: DataSet, rng: np.random.Generator
     ) -> None:
+        """Probe the simulator, if this call is due. A fault stands even at parameters that would hide it."""
+
         def respond(trials: Counts, stream: np.random.Generator) -> list[Column]:
             return simulate(take_rows(data_set.design, trials, 1), len(trials), stream)
 
-        if depends_on_other_rows(respond, np.unique(data_set.streams.trial), rng):
-            raise ValueError(
-                "The simulator's response to a row depends on the order or the choice of the other rows, as "
-                "with rows.shift(), cumsum(), a mean over rows or one random number for all. It gets trials "
-                "repeated and in any order, so the likelihood would be wrong. Compute such quantities from "
-                "the whole data beforehand: data['previous'] = data['choice'].shift(fill_value=0)."
-            )
+        if self._fault is None and self._n_calls + 1 in _PROBED_CALLS:
+            self._fault = find_fault(respond, np.unique(data_set.streams.trial), rng)
+        if self._fault is not None:
+            raise SimulatorError(self._fault)
+        self._n_calls += 1
