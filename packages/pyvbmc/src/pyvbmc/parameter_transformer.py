@@ -1,108 +1,55 @@
 """The map between the user's coordinates and the unbounded ones in which VBMC works.
 
-A variable ``x`` is first warped to ``z`` on the whole real line::
-
-    no bound      z = x
-    lower bound   z = log(x - lb)
-    upper bound   z = -log(ub - x)
-    both bounds   z = Phi^-1((x - lb) / (ub - lb))
-
-and ``z`` is then shifted and scaled to ``u``, so that the plausible box becomes [-1, 1]. A fixed
-variable (``lb == ub``) has no internal coordinate.
+A variable ``x`` is first warped to ``z`` on the whole real line (see ``warps.py``), and ``z`` is then shifted
+and scaled to ``u``, so that the plausible box becomes [-1, 1]. A fixed variable (``lb == ub``) has no
+internal coordinate.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
 from gpcore.records import record
 from gpcore.types import Array
+from pyvbmc.warps import (
+    LOG_SQRT_2PI,
+    Identity,
+    Log,
+    Probit,
+    Quantile,
+    Slope,
+    Warp,
+    innermost,
+    near_bounds,
+    warp_for_bounds,
+)
 
-# A bound this many plausible widths away stands for infinity. It is still enforced, but warping
-# against it would leave too few digits to tell plausible points apart.
-REMOTE = 1e8
+__all__ = ["LOG_SQRT_2PI", "Axis", "Log", "ParameterTransformer", "Probit"]
+
 BLOCK_SIZE = 2**14  # Numbers mapped at a time, so that temporary arrays stay in the cache.
-TINY = np.finfo(float).tiny
-LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
-
-
-@dataclass(frozen=True)
-class Identity:
-    """No warp."""
-
-    def forward(self, x: Array) -> Array:
-        return x
-
-    def inverse(self, z: Array) -> Array:
-        return z
-
-    def log_slope(self, z: Array) -> tuple[Any, Any]:
-        """Return ``log(dx/dz)`` and its derivative."""
-        return 0.0, 0.0
-
-
-@dataclass(frozen=True)
-class Log:
-    """The warp for one bound: ``side`` is 1 if the variable lies above it, and -1 if below."""
-
-    bound: float
-    side: int
-
-    def forward(self, x: Array) -> Array:
-        return self.side * np.log(self.side * (x - self.bound))
-
-    def inverse(self, z: Array) -> Array:
-        return self.bound + self.side * np.exp(self.side * z)
-
-    def log_slope(self, z: Array) -> tuple[Any, Any]:
-        return self.side * z, self.side
-
-
-@dataclass(frozen=True)
-class Probit:
-    """The warp for two bounds. It measures from the nearer one, so it is equally precise at both."""
-
-    lower: float
-    upper: float
-
-    def forward(self, x: Array) -> Array:
-        above, below = x - self.lower, self.upper - x
-        return np.copysign(ndtri(np.minimum(above, below) / (self.upper - self.lower)), above - below)
-
-    def inverse(self, z: Array) -> Array:
-        gap = (self.upper - self.lower) * ndtr(-np.abs(z))
-        return np.where(z < 0, self.lower + gap, self.upper - gap)
-
-    def log_slope(self, z: Array) -> tuple[Any, Any]:
-        return np.log(self.upper - self.lower) - LOG_SQRT_2PI - 0.5 * z**2, -z
 
 
 @dataclass(frozen=True)
 class Axis:
     """One free variable: ``u = (warp(x) - centre) / scale``, with ``x`` kept in [first, last]."""
 
-    warp: Identity | Log | Probit
+    warp: Warp
     centre: float
     scale: float
     first: float
     last: float
 
     @classmethod
-    def between(cls, lb: float, ub: float, plb: float, pub: float) -> "Axis":
+    def between(cls, lb: float, ub: float, plb: float, pub: float, warp: Warp | None = None) -> "Axis":
         """Return the axis that has these hard bounds and maps the plausible ones to -1 and 1."""
-        has_lower, has_upper = (gap / REMOTE < pub - plb for gap in (plb - lb, ub - pub))
-        warp: Identity | Log | Probit = Identity()
-        if has_lower and has_upper:
-            warp = Probit(lb, ub)
-        elif has_lower or has_upper:
-            warp = Log(lb, 1) if has_lower else Log(ub, -1)
-        least_gap = TINY * max(ub - lb, 1) if isinstance(warp, Probit) else TINY  # No underflow in the warp.
-        first = max(np.nextafter(lb, ub), lb + least_gap)
-        last = min(np.nextafter(ub, lb), ub - least_gap)
+        warp = warp or warp_for_bounds(*near_bounds(lb, ub, plb, pub))
+        first, last = innermost(lb, ub)
         low, high = warp.forward(np.clip([plb, pub], first, last))
         return cls(warp, (low + high) / 2, (high - low) / 2, first, last)
 
@@ -116,7 +63,7 @@ class Axis:
         with np.errstate(over="ignore"):
             return self._inside(self.warp.inverse(self.centre + self.scale * u))
 
-    def log_slope(self, u: Array) -> tuple[Any, Any]:
+    def log_slope(self, u: Array) -> Slope:
         """Return ``log(dx/du)`` and its derivative."""
         value, derivative = self.warp.log_slope(self.centre + self.scale * u)
         return value + np.log(self.scale), derivative * self.scale
@@ -141,6 +88,8 @@ class ParameterTransformer:
         The hard bounds, stored as ``(1, D)``. By default there are none.
     plb_orig, pub_orig : array_like, optional
         The plausible bounds, stored as ``(1, D)``. By default, a range that suits the hard bounds.
+    prior_warps : sequence, optional
+        For each variable, the warp that makes its prior standard normal, or ``None`` for that of its bounds.
     """
 
     D: int
@@ -148,6 +97,7 @@ class ParameterTransformer:
     ub_orig: Any = None
     plb_orig: Any = None
     pub_orig: Any = None
+    prior_warps: Sequence[Quantile | None] = ()
 
     def __post_init__(self) -> None:
         self.lb_orig, self.ub_orig = self._row(self.lb_orig, -np.inf), self._row(self.ub_orig, np.inf)
@@ -168,14 +118,16 @@ class ParameterTransformer:
     @cached_property
     def axes(self) -> list[Axis]:
         """The map of each free variable."""
-        return [Axis.between(*bounds) for bounds in self._free_bounds.T.tolist()]
+        warps = [self.prior_warps[i] if self.prior_warps else None for i in self.free]
+        rows = zip(self._free_bounds.T.tolist(), warps, strict=True)
+        return [Axis.between(lb, ub, plb, pub, warp) for (lb, ub, plb, pub), warp in rows]
 
     @property
     def limits(self) -> tuple[Array, Array]:
         """The internal coordinates beyond which the user's stop changing, for want of digits."""
         return self(self.lb_orig[0]), self(self.ub_orig[0])
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         """Return the internal coordinates of ``x``."""
         x = _with_width(x, self.D)
         rows = x.reshape(-1, self.D)
@@ -184,7 +136,7 @@ class ParameterTransformer:
             u.T[inner, block] = axis.forward(rows.T[outer, block])
         return u.reshape(*x.shape[:-1], len(self.axes))
 
-    def inverse(self, u: Any) -> Array:
+    def inverse(self, u: ArrayLike) -> Array:
         """Return the user's coordinates of ``u``. They are never on or outside a bound."""
         u = _with_width(u, len(self.axes))
         rows = u.reshape(-1, len(self.axes))
@@ -193,7 +145,7 @@ class ParameterTransformer:
             x.T[outer, block] = axis.inverse(rows.T[inner, block])
         return x.reshape(*u.shape[:-1], self.D)
 
-    def log_abs_det_jacobian(self, u: Any) -> Any:
+    def log_abs_det_jacobian(self, u: ArrayLike) -> Array:
         """Return ``log |dx/du|``: a number for one internal point, and ``(N,)`` for ``N``."""
         u = _with_width(u, len(self.axes))
         rows = u.reshape(-1, len(self.axes))
@@ -212,9 +164,13 @@ class ParameterTransformer:
         return np.where(lb == ub, x != lb, (x <= lb) | (x >= ub)).any(axis=-1)
 
     @cached_property
-    def _groups(self) -> list[tuple[Any, Any, Axis]]:
+    def _groups(self) -> list[tuple[Array, Array, Axis]]:
         """For each kind of warp: its user and internal columns, and one axis that maps them all at once."""
-        groups = []
+        groups = [
+            (self.free[[j]], np.array([j]), axis)
+            for j, axis in enumerate(self.axes)
+            if isinstance(axis.warp, Quantile)  # Each has a table of its own.
+        ]
         for kind in (Identity, Log, Probit):
             if inner := [j for j, axis in enumerate(self.axes) if isinstance(axis.warp, kind)]:
                 groups.append((self.free[inner], np.array(inner), _stacked([self.axes[j] for j in inner])))
@@ -224,7 +180,7 @@ class ParameterTransformer:
     def _free_bounds(self) -> Array:
         return np.vstack([self.lb_orig, self.ub_orig, self.plb_orig, self.pub_orig])[:, self.free]
 
-    def _row(self, given: Any, default: Any) -> Array:
+    def _row(self, given: ArrayLike | None, default: ArrayLike) -> Array:
         return np.full((1, self.D), np.ravel(default if given is None else given), dtype=float)
 
 
@@ -249,7 +205,7 @@ def _blocks(rows: Array) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(rows), step)]
 
 
-def _with_width(points: Any, width: int) -> Array:
+def _with_width(points: ArrayLike, width: int) -> Array:
     points = np.atleast_1d(np.asarray(points, dtype=float))
     if points.shape[-1] != width:
         raise ValueError(f"Points must have shape ({width},) or (N, {width}), got shape {points.shape}.")

@@ -8,6 +8,9 @@ from its lower and upper bounds, it uses::
 
 without the term of a missing bound. Power 1 gives the user's own scale, and power 0 the log or the
 logit. Then ``s`` is ``w`` standardised, and ``z`` is ``s`` whitened, both under the current posterior.
+
+A variable that is warped by its prior counts as that prior's cdf, between 0 and 1, if the prior fills its
+bounds. Otherwise it counts as unbounded, and standard normal beforehand.
 """
 
 from dataclasses import dataclass
@@ -18,10 +21,15 @@ from scipy.special import ndtr
 
 from gpcore.records import record
 from gpcore.types import Array
-from pyvbmc.parameter_transformer import Log, ParameterTransformer, Probit
+from pyvbmc.parameter_transformer import ParameterTransformer
+from pyvbmc.warps import Log, Probit, Quantile, Warp
 
 _NODE_LEVELS = (np.arange(16) + 0.5) / 16
 _MAX_EXPONENT = 40.0  # Far beyond any mass, and far short of overflow.
+
+
+def _is_probit(warp: Warp) -> bool:
+    return isinstance(warp, Probit) or (isinstance(warp, Quantile) and warp.fills_bounds)
 
 
 def log_distances(transformer: ParameterTransformer, points: Array) -> Array:
@@ -30,7 +38,7 @@ def log_distances(transformer: ParameterTransformer, points: Array) -> Array:
     for d, axis in enumerate(transformer.axes):
         if isinstance(axis.warp, Log):
             logs[int(axis.warp.side < 0), :, d] = axis.warp.side * axis.scale * points[:, d]
-        elif isinstance(axis.warp, Probit):
+        elif _is_probit(axis.warp):
             t = axis.centre + axis.scale * points[:, d]
             nearer = np.maximum(ndtr(-np.abs(t)), 1e-308)
             pair = np.array([np.log(nearer), np.log1p(-nearer)])
@@ -74,8 +82,9 @@ class Frame:
         return (self._unstretch(points, logs, power) - centre) / spread - self.offset
 
     def log_jacobian(self, points: Array) -> Array:
-        """Return the log Jacobian of the internal coordinates, less that at the posterior's middle."""
-        return self.transformer.log_abs_det_jacobian(points) - self._middle_log_jacobian
+        """Return the log Jacobian of the stretch, less that at the posterior's middle."""
+        linear, quadratic = self._jacobian_terms
+        return (points - self._middle) @ linear + (points**2 - self._middle**2) @ quadratic
 
     @cached_property
     def bounded(self) -> Array:
@@ -100,8 +109,15 @@ class Frame:
         return log_distances(self.transformer, self._middle)
 
     @cached_property
-    def _middle_log_jacobian(self) -> Array:
-        return self.transformer.log_abs_det_jacobian(self._middle)
+    def _jacobian_terms(self) -> Array:
+        """(2, D): the coefficients of each internal coordinate, and of its square, in the log Jacobian."""
+        terms = np.zeros((2, len(self.offset)))
+        for d, axis in enumerate(self.transformer.axes):
+            if isinstance(axis.warp, Log):
+                terms[0, d] = axis.warp.side * axis.scale
+            elif _is_probit(axis.warp):
+                terms[:, d] = -axis.centre * axis.scale, -(axis.scale**2) / 2
+        return terms
 
     @cached_property
     def _node_logs(self) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpcore.blackbox.log import Evaluations
 from gpcore.metric import squared_distances
+from gpcore.noise import pooled_variances
 from gpcore.types import Array
 from pyvbmc.engine.frame import Frame
 from pyvbmc.engine.hyperparameters import Hyperparameters
@@ -78,12 +79,12 @@ def select(
     latest = np.flatnonzero(depth < greatest_depth(len(power)))[-_MAX_SIZE:]
     rows = np.union1d(latest, [depth.argmin()])
     rows = rows[np.argsort(depth[rows], kind="stable")]
-    supplied_sd = np.nan_to_num(log.sd) / temperature
-    if noise_size == 0 and not supplied_sd.any():
-        points = log.U[rows]
-        rows = rows[_spaced(frame.standardise(points, frame.logs(points), power) @ frame.whitener)]
+    points, supplied_var = log.U[rows], np.nan_to_num(log.sd[rows] / temperature) ** 2
+    z = frame.standardise(points, frame.logs(points), power) @ frame.whitener
+    keep = _spaced(z) if noise_size == 0 and not supplied_var.any() else slice(None)
+    supplied_var = pooled_variances(z, supplied_var)
     top, expected_noise = float(log.y[rows[0]]), max(noise_size / temperature, _LEAST_NOISE)
-    return TrainingSet(log.U[rows], -depth[rows], supplied_sd[rows] ** 2, top, temperature, expected_noise)
+    return TrainingSet(points[keep], -depth[rows][keep], supplied_var[keep], top, temperature, expected_noise)
 
 
 def _spaced(z: Array) -> Array:

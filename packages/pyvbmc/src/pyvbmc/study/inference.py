@@ -8,20 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from gpcore.blackbox import Evaluations
 from gpcore.blackbox.storage import PathLike
+from gpcore.checks import whole_number
 from gpcore.study import Param, Problem, Study
-from gpcore.study.arguments import count_of, make_problems, settings_of, solver_options
+from gpcore.study.arguments import make_problems, settings_of, solver_options
 from gpcore.study.fingerprints import digest
 from gpcore.study.groups import by_columns, of_group
 from gpcore.study.params import Space, check_params, free_names
-from gpcore.study.problem import Evaluated, LogLikelihood
+from gpcore.study.problem import LogLikelihood
 from gpcore.study.results import Result, as_groups, deliver, origin
 from gpcore.study.runner import Job, open_study
 from gpcore.types import Array, Seed
 from pyvbmc.study.results import Posterior, Posteriors
 from pyvbmc.study.runs import Head, Run, inference_box, run_vbmc
 from pyvbmc.study.slices import likely_values
-from pyvbmc.study.stacking import Stacked, stack_runs, sum_slices
+from pyvbmc.study.stacking import Stacked, in_doubt, stack_runs, sum_slices
+
+MAX_RUNS = 4
+"""With ``n_runs=None``."""
 
 
 def infer(
@@ -31,7 +36,7 @@ def infer(
     *,
     by: Any = None,
     start: Any = None,
-    n_runs: int = 4,
+    n_runs: int | None = None,
     noisy: bool | None = None,
     allow_missing: Any = False,
     options: Mapping[str, Any] | None = None,
@@ -58,8 +63,8 @@ def infer(
     start : Fit or Fits, optional
         What ``pybads.fit`` returned for the same log-likelihood and data. The runs reuse its optimum
         and evaluations, except that one of several starts cold, as an independent opinion.
-    n_runs : int
-        Runs of VBMC for each group.
+    n_runs : int, optional
+        Runs of VBMC for each group. By default there is one, and up to four while the result is in doubt.
     noisy : bool, optional
         Whether a log-likelihood that returns no SD is noisy. By default a few repeated calls decide.
     allow_missing : bool or list of str
@@ -86,7 +91,7 @@ def infer(
         With ``by``, a mapping from each group's label to its ``Posterior``.
     """
     space, by = _proper_space(params), by_columns(by)
-    n_runs, options = count_of("n_runs", n_runs), solver_options(options)
+    n_runs, options = None if n_runs is None else whole_number("n_runs", n_runs), solver_options(options)
     problems = make_problems(log_likelihood, space, data, by)
     fits = {} if start is None else _matching_fits(start, problems)
     settings = settings_of(space, options)
@@ -119,7 +124,7 @@ def _proper_space(params: Mapping[str, Param]) -> Space:
 
 def _matching_fits(start: Any, problems: Sequence[Problem]) -> dict[Any, Any]:
     """Return each group's successful fit, once sure that it is of the same parameters and data."""
-    fits, space = as_groups(start), problems[0].space
+    fits = as_groups(start)
     if not isinstance(fits, Mapping) or not all(
         isinstance(f, Result) and hasattr(f, "starts") for f in fits.values()
     ):
@@ -133,13 +138,13 @@ def _matching_fits(start: Any, problems: Sequence[Problem]) -> dict[Any, Any]:
                 f"start has no fit{group or ' for the data as a whole'}. Use the same by as in fit."
             )
         theirs, ours = (
-            {name: p.fixed for name, p in each.items()} for each in (fit.parameters, space.params)
+            {name: p.fixed for name, p in each.items()} for each in (fit.parameters, problem.space.params)
         )
         if theirs != ours:
             raise ValueError(f"start has other parameters or fixed values than params: {fit.parameters}.")
         if not fit.fingerprint.matches(problem.fingerprint):
             raise ValueError(f"start was fitted to other data{group}. Fit these data, or leave start out.")
-    return {p.label: fits[p.label] for p in problems if not fits[p.label].error and space.names}
+    return {p.label: fits[p.label] for p in problems if not fits[p.label].error and p.space.names}
 
 
 def _heads_from_fits(
@@ -153,8 +158,8 @@ def _heads_from_fits(
                 f"The noise was {fit.noise} in start and is {problem.noise} now. "
                 "Pass the same log_likelihood and noisy as to fit."
             )
-        known = Evaluated.joined([fit.landmark, *(start.evaluations for start in fit.starts)])
-        known = Evaluated(known.X[:, [fit.names.index(name) for name in space.names]], known.y, known.sd)
+        known = Evaluations.joined([fit.landmark, *(start.evaluations for start in fit.starts)])
+        known = Evaluations(known.X[:, [fit.names.index(name) for name in space.names]], known.y, known.sd)
         heads[problem] = Head(known.X[0], known[1:])
         # A change may leave the optimum alone, so an exact log-likelihood is also tried elsewhere.
         rows = np.linspace(0, len(known) - 1, 4 if problem.noise == "exact" else 1).astype(int)
@@ -186,16 +191,22 @@ class Task:
 
     problem: Problem
     head: Head | None
-    n_runs: int
+    n_runs: int | None
     prefix: str = ""
 
-    def runs(self, options: Mapping[str, Any]) -> list[Job]:
-        """The second run is the cold one, so that a run is the same whatever ``n_runs`` is."""
+    def next_runs(self, done: Sequence[Run], options: Mapping[str, Any]) -> list[Job]:
+        """Return the runs to make after those ``done``: all that were asked for, or one more if in doubt.
+
+        The second run is the cold one, so that a run is the same whatever ``n_runs`` is.
+        """
         problem, head = self.problem, self.head
+        if problem.error or not problem.space.names:
+            return []
+        total = self.n_runs or min(len(done) + in_doubt(done, problem.noise == "exact"), MAX_RUNS)
         work = partial(run_vbmc, options, inference_box(problem.space, head.optimum if head else None))
         return [
             Job(problem, f"{self.prefix}run-{i}", partial(work, None if i == 1 else head), keep=True)
-            for i in range(self.n_runs if problem.space.names and not problem.error else 0)
+            for i in range(len(done), total)
         ]
 
     def stacking(self, runs: list[Run]) -> Job:
@@ -206,16 +217,24 @@ class Task:
     def holding(self, held: Array, share: float, optimum: Array) -> "Task":
         """Return the task for a slice that has this share of the posterior, and so of the runs."""
         space, free = self.problem.space, np.isnan(held)
-        known = self.head.evaluations if self.head else Evaluated.none(len(held))
+        known = self.head.evaluations if self.head else Evaluations.none(len(held))
         known = known[np.all(free | (held == known.X), axis=1)]
         # The head's optimum comes first, since it decides where circles are cut.
         head = Head((self.head.optimum if self.head else optimum)[free], replace(known, X=known.X[:, free]))
         problem = replace(self.problem, space=space.holding(held))
-        return Task(problem, head, math.ceil(share * self.n_runs), f"slice-{digest(held)[:16]}-")
+        return Task(
+            problem, head, self.n_runs and math.ceil(share * self.n_runs), f"slice-{digest(held)[:16]}-"
+        )
 
 
 def _solve(study: Study, tasks: Sequence[Task], options: Mapping[str, Any]) -> list[Stacked]:
-    runs = study.run_each({task.problem: task.runs(options) for task in tasks}, count=True)
+    runs: dict[Problem, list[Run]] = {task.problem: [] for task in tasks}
+    unsettled = list(tasks)
+    while unsettled:
+        jobs = {task.problem: task.next_runs(runs[task.problem], options) for task in unsettled}
+        unsettled = [task for task in unsettled if jobs[task.problem]]
+        for problem, new in study.run_each(jobs, count=True).items():
+            runs[problem] += new
     return study.run([task.stacking(runs[task.problem]) for task in tasks])
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
+from gpcore.blackbox import Evaluations
 from gpcore.records import record
-from gpcore.study.doubts import fault_warnings, sign_warning
+from gpcore.study.diagnostics import fault_warnings, sign_warning
 from gpcore.study.params import Space
-from gpcore.study.problem import Evaluated
 from gpcore.study.runner import Job
 from gpcore.types import Array
 from pyvbmc.study.runs import Run
@@ -23,6 +23,8 @@ EVIDENCE_TOLERANCE = 0.3
 """Two runs disagree if their log evidences differ by this much and three of their errors besides,"""
 DISTANCE_TOLERANCE = {True: 0.2, False: 0.35}
 """or if a marginal differs by this much in total variation, for an exact and a noisy log-likelihood."""
+TRUSTED_SD = {True: 0.15, False: 0.35}
+"""A run whose log evidence has a larger error needs a second, for an exact and a noisy log-likelihood."""
 N_REPEATS_WITHOUT_PARAMETERS = 100
 N_AUDITED = (40, 200)
 """Draws that are tested for being impossible: at first, and in all if any of those is."""
@@ -35,7 +37,7 @@ NEGLIGIBLE = 0.01
 class Stacked:
     """The fields of a ``Posterior`` that come from its runs."""
 
-    landmark: Evaluated
+    landmark: Evaluations
     runs: Sequence[Run] = ()
     stack: StackedPosterior | None = None
     slices: Sequence[Slice] = ()
@@ -47,6 +49,15 @@ class Stacked:
     error: str | None = None
 
 
+def in_doubt(runs: Sequence[Run], exact: bool) -> bool:
+    """Return whether another run is called for: unless the first is precise, or the last two agree."""
+    # Runs without their evaluations come from a release that did not search for modes.
+    sound = [run for run in runs if run.converged and run.evaluations is not None]
+    if len(sound) < 2:
+        return not (sound and len(runs) == 1 and sound[0].log_evidence_sd < TRUSTED_SD[exact])
+    return bool(_disagreement(sound[-2:], exact))
+
+
 def stack_runs(runs: list[Run], job: Job) -> Stacked:
     """Stack the runs that converged, or all if none did."""
     problem, space = job.problem, job.problem.space
@@ -54,7 +65,7 @@ def stack_runs(runs: list[Run], job: Job) -> Stacked:
         value = job.objective().estimate(np.empty(0), N_REPEATS_WITHOUT_PARAMETERS)
         return Stacked(landmark=value, log_evidence=value.y[0], log_evidence_sd=value.sd[0], converged=True)
     if not (finished := [run for run in runs if not run.error]):
-        nowhere = Evaluated.unknown(len(space.names))
+        nowhere = Evaluations.unknown(len(space.names))
         return Stacked(landmark=nowhere, runs=runs, error=problem.error or runs[0].error)
     used = [run for run in finished if run.converged] or finished
     svbmc = SVBMC(
@@ -62,17 +73,13 @@ def stack_runs(runs: list[Run], job: Job) -> Stacked:
     )
     svbmc.optimize()
     q, rng = svbmc.posterior, np.random.default_rng(job.stream(1))
-    # Runs that differ by more than their own errors allow show those errors to be too small.
-    spread = math.sqrt(
-        q.run_weights @ (np.array([run.log_evidence for run in used]) - svbmc.log_evidence) ** 2
-    )
     possible, possible_sd = (
         _possible_share(q, job, rng) if any(run.n_impossible for run in runs) else (1.0, 0.0)
     )
 
     landmark = max((run.landmark for run in finished), key=lambda end: end.y[0] + space.log_prior(end.X[0]))
     disagreement = _disagreement(finished, problem.noise == "exact")
-    warnings = fault_warnings(runs, "runs") + sign_warning(space, landmark) + disagreement
+    warnings = fault_warnings(runs, "runs") + sign_warning(job, landmark) + disagreement
     if not used[0].converged:
         warnings.append("No run converged. Raise options['max_fun_evals'].")
     if possible < 1:
@@ -85,7 +92,7 @@ def stack_runs(runs: list[Run], job: Job) -> Stacked:
         runs=runs,
         stack=q,
         log_evidence=svbmc.log_evidence + math.log(possible),
-        log_evidence_sd=math.hypot(max(svbmc.log_evidence_sd, spread), possible_sd / possible),
+        log_evidence_sd=math.hypot(svbmc.log_evidence_sd, possible_sd / possible),
         converged=used[0].converged,
         runs_agree=not disagreement,
         warnings=(*warnings, *dict.fromkeys(line for run in used for line in run.warnings)),
@@ -101,7 +108,7 @@ def sum_slices(smooth: Stacked, space: Space, held: Array, shares: Array, parts:
         return Stacked(landmark=smooth.landmark, runs=smooth.runs, error=error)
     weights = np.exp(terms - logsumexp(terms))
     major = [part for part, weight in zip(parts, weights, strict=True) if weight > NEGLIGIBLE / len(parts)]
-    warnings = fault_warnings(smooth.runs, "runs") + sign_warning(space, smooth.landmark)
+    warnings = fault_warnings(smooth.runs, "runs")
     if failed := [part.error or "The value was NaN." for part in parts if math.isnan(part.log_evidence)]:
         warnings.append(f"{len(failed)} values of the integers were taken as impossible. {failed[-1]}")
     if (missed := 1 - shares.sum()) > NEGLIGIBLE:

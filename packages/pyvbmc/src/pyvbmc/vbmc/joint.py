@@ -1,9 +1,10 @@
 """The separate prior: its checks, and its values at the evaluated points."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from gpcore.blackbox import Box, Target
 from gpcore.blackbox.sealed import Sealed, unseal
 from gpcore.blackbox.target import show
 from gpcore.types import Array
-from pyvbmc.priors import Prior, UserFunction, convert_to_prior
+from pyvbmc.priors import Prior, Product, SciPy, UserFunction, convert_to_prior
+from pyvbmc.warps import Quantile
 
 N_MASS_DRAWS = 4000
+N_FLATNESS_PROBES = 5
 LEAST_MASS = 0.99  # A warning says so if less of the prior than this lies within the hard bounds.
 
 
@@ -36,6 +39,32 @@ def make_prior(prior: Any, log_prior: Any, sample_prior: Any, box: Box) -> Prior
             f"the support from {lower} to {upper}. Tighten the bounds or widen the prior."
         )
     return made
+
+
+class WarpedPrior(UserFunction):
+    """A log prior that comes with the warp of each variable, or ``None`` for that of its bounds."""
+
+    def __init__(self, log_prior: Callable[[Array], float], warps: Sequence[Quantile | None]) -> None:
+        super().__init__(log_prior, D=len(warps))
+        self.warps = warps
+
+
+def warps_for(prior: Prior | None, box: Box, integer_vars: tuple[int, ...]) -> Sequence[Quantile | None]:
+    """Return the warps that make a prior of independent variables standard normal, or none for another."""
+    if isinstance(prior, WarpedPrior):
+        return prior.warps
+    if isinstance(prior, SciPy) and prior.D == 1:
+        prior = Product([prior])
+    if not isinstance(prior, Product):
+        return ()
+    warps: list[Quantile | None] = [None] * len(box.free)
+    for i, marginal in zip(np.flatnonzero(box.free), prior.marginals, strict=True):
+        if isinstance(marginal, SciPy) and i not in integer_vars:
+            log_density = partial(marginal.log_pdf, keepdims=False)
+            is_flat = np.ptp(log_density(np.linspace(box.plb[i], box.pub[i], N_FLATNESS_PROBES))) == 0
+            if not is_flat:
+                warps[i] = Quantile.of(log_density, box.lb[i], box.ub[i], (box.plb[i], box.pub[i]))
+    return warps
 
 
 def warn_of_lost_mass(prior: Prior | None, box: Box, warn: Callable[[str], None]) -> None:

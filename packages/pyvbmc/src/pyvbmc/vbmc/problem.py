@@ -1,6 +1,7 @@
 """The inference problem as plain data, and what the engine and the run loop need of it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from pyvbmc.engine.types import Settings
 from pyvbmc.parameter_transformer import ParameterTransformer
 from pyvbmc.vbmc.joint import LogPrior
 from pyvbmc.vbmc.options import Options
+from pyvbmc.warps import Quantile
 
 
 @record("pyvbmc.Problem")
@@ -29,12 +31,13 @@ class Problem:
     seed: int | None
     """The user's seed, if it was a number."""
     engine_seed: int
+    prior_warps: Sequence[Quantile | None] = ()
 
     @cached_property
     def transformer(self) -> ParameterTransformer:
         """The map to internal coordinates."""
         box = self.box
-        return ParameterTransformer(len(box.lb), box.lb, box.ub, box.plb, box.pub)
+        return ParameterTransformer(len(box.lb), box.lb, box.ub, box.plb, box.pub, self.prior_warps)
 
     @property
     def is_bounded(self) -> bool:

@@ -250,6 +250,12 @@ class Session(Solver[Engine]):
             stop |= self._notify(self._posterior_at(index), "iter")
         return stop
 
+    def _adopt(self, engine: Engine) -> None:
+        transformer, log = self.parameter_transformer, self._run.log
+        if engine.settings.transformer.axes != transformer.axes:  # Its points are in other coordinates.
+            log.U[:] = transformer(log.X)
+            self._run.restart(self._new_engine())
+
     def _restored(self) -> None:
         self._n_shown, self._n_rows_shown = len(self._run.engine.history), self._run.n_told
         self._display.resume()

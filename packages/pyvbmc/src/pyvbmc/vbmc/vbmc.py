@@ -15,14 +15,14 @@ from gpcore.blackbox.run import pack_run, unpack_run
 from gpcore.blackbox.sealed import describe, seal
 from gpcore.blackbox.seeds import make_rng
 from gpcore.blackbox.storage import PathLike
+from gpcore.checks import whole_number
 from gpcore.types import Seed
-from pyvbmc.arguments import as_count
 from pyvbmc.formatting import format_summary
 from pyvbmc.pymc import PyMCTarget
 from pyvbmc.vbmc.display import RunLogger
 from pyvbmc.vbmc.domain import count_variables, make_domain
 from pyvbmc.vbmc.integers import check_integer_bounds
-from pyvbmc.vbmc.joint import LogPrior, make_prior, warn_of_lost_mass
+from pyvbmc.vbmc.joint import LogPrior, make_prior, warn_of_lost_mass, warps_for
 from pyvbmc.vbmc.options import Choices, Options
 from pyvbmc.vbmc.options_file import read_options_file
 from pyvbmc.vbmc.problem import Problem
@@ -113,9 +113,10 @@ class VBMC(Session):
         problem = Problem(
             starts=starts,
             box=box,
-            initialization_cost=as_count(initialization_cost or 0, "initialization_cost"),
+            initialization_cost=whole_number("initialization_cost", initialization_cost or 0, least=0),
             seed=int(seed) if isinstance(seed, numbers.Integral) else None,
             engine_seed=int(self.rng.integers(2**63)),
+            prior_warps=warps_for(separate_prior.prior, box, resolved.integer_vars),
         )
         log = problem.first_log(precomputed_evaluations, x0, separate_prior, resolved)
         run = new_run(new_engine(problem, resolved), log, self.rng)
