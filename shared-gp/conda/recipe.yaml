@@ -25,13 +25,10 @@ requirements:
     - numpy >=1.26.4
     - scipy >=1.11
     - threadpoolctl >=3.1
-    - cloudpickle >=3.0
-    - joblib >=1.4
-    - filelock >=3.12
 
 tests:
   - python:
-      imports: [gpcore, gpcore.blackbox]
+      imports: [gpcore]
       python_version: ${{ python_min }}.*
       pip_check: true
   - script: python smoke.py

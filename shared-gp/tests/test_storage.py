@@ -81,7 +81,7 @@ def test_a_cut_file_is_refused_and_a_damaged_one_is_never_misread(position, flip
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (pickle.dumps(print), "is a pickle, as the 1.5 releases saved"),
+        (pickle.dumps(print), "is a pickle, not a saved thing"),
         (b"x,y\n1,2\n", "not a saved thing"),
         (b'00000000 {"format":"gpcore checkpoint","version":1}\n', "is a checkpoint"),
         (rewritten(version=2), "newer release"),

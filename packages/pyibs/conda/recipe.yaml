@@ -22,6 +22,7 @@ requirements:
     - pip
   run:
     - python >=${{ python_min }}
+    - narwhals >=2.0
     - numpy >=1.26.4
     - scipy >=1.11
 

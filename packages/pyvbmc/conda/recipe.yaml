@@ -27,7 +27,11 @@ requirements:
     - scipy >=1.11
     - corner >=2.2.2
     # The extras of gpcore that this package needs.
+    - cloudpickle >=3.0
+    - filelock >=3.12
+    - joblib >=1.4
     - matplotlib-base >=3.8
+    - narwhals >=2.0
     - pandas >=2.1
     - tqdm >=4.66
 

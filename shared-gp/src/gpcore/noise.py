@@ -11,9 +11,7 @@ from gpcore.metric import squared_distances
 from gpcore.types import Array
 
 _N_NEIGHBOURS = 6
-_CHANCE_FACTOR = (
-    3.0  # A larger difference from the neighbours is real, as for a mean of many repeats.
-)
+_CHANCE_FACTOR = 3.0  # A larger difference from the neighbours is real, as for a mean of many repeats.
 
 
 def pooled_variances(points: Array, variances: Array) -> Array:

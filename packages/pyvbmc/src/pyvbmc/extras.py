@@ -1,10 +1,10 @@
 """The import of optional dependencies."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
-def require(name: str) -> Any:
+def require(name: str) -> ModuleType:
     """Return the module ``name``, which the extra of the same name installs."""
     try:
         return import_module(name)

@@ -1,9 +1,8 @@
 """The posterior that VBMC returns: a Gaussian mixture in internal coordinates, and their transform."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -17,17 +16,16 @@ from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.formatting import format_summary
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
+from pyvbmc.release_1_5 import posterior_arguments, read_object
 from pyvbmc.summaries import find_mode, user_moments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FILE_KIND = "VariationalPosterior"
-
 
 @record("pyvbmc.VariationalPosterior")
 @dataclass(init=False, repr=False, eq=False)
-class VariationalPosterior:
+class VariationalPosterior(storage.Saveable):
     """An approximate posterior, as ``VBMC.optimize`` returns it.
 
     In every method, ``orig_flag=True`` means the user's coordinates, and ``False`` the internal ones,
@@ -56,6 +54,8 @@ class VariationalPosterior:
     evaluated : ndarray, optional
         The points behind the fit, ``(n, D)`` in the user's coordinates, for plots.
     """
+
+    _kind: ClassVar[str] = "VariationalPosterior"
 
     D: int
     parameter_transformer: ParameterTransformer
@@ -296,19 +296,23 @@ class VariationalPosterior:
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
         """Write the posterior as plain data. A name without an extension gets ``.pkl``."""
-        storage.save(storage.with_default_suffix(file), FILE_KIND, {"posterior": self}, overwrite=overwrite)
+        storage.save(storage.with_default_suffix(file), self._kind, {"posterior": self}, overwrite=overwrite)
 
     @classmethod
     def load(cls, file: storage.PathLike, *, calibration: Any = None) -> "VariationalPosterior":
-        """Read what ``save`` wrote. No code in the file is run."""
-        return storage.load(storage.with_default_suffix(file), FILE_KIND)["posterior"]
+        """Read what ``save`` wrote, here or in PyVBMC 1.5. No code in the file is run."""
+
+        def from_pickle(data: bytes) -> storage.Content:
+            return {"posterior": cls(**posterior_arguments(read_object(data, cls._kind)))}
+
+        return storage.load(storage.with_default_suffix(file), cls._kind, from_pickle)["posterior"]
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, make_rng(value, "rng") if name == "rng" else value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "VariationalPosterior":
         memo.setdefault(id(self.rng), self.rng)  # Shared, or the copy would repeat this one's draws.
-        return type(self)(**copy.deepcopy(vars(self), memo))
+        return super().__deepcopy__(memo)
 
     def __repr__(self) -> str:
         return f"<VariationalPosterior: D={self.D}, K={self.K}>"

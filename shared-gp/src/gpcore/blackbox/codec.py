@@ -6,22 +6,31 @@ Arrays of one dtype are laid end to end, since a file of thousands of small memb
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gpcore.records import CLASSES, NAMES
 from gpcore.types import Array
 
+Tree: TypeAlias = Any
+"""A JSON value."""
+
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 class Encoder:
-    """Turns values into JSON trees, and collects their arrays."""
+    """Turns values into JSON trees, and collects their arrays.
 
-    def __init__(self) -> None:
+    What is not plain data is refused, unless there is a list of ``objects`` to collect it in.
+    """
+
+    def __init__(self, objects: list[object] | None = None) -> None:
+        self.classes: set[type] = set()
+        """The records met so far."""
+        self._objects = objects
         self._arrays: dict[str, list[Array]] = defaultdict(list)
         self._sizes: dict[str, int] = defaultdict(int)
         self._generators: dict[int, int] = {}
@@ -30,11 +39,12 @@ class Encoder:
         """Return one flat array for each dtype met so far."""
         return {name: np.concatenate(arrays) for name, arrays in self._arrays.items()}
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any) -> Tree:
         """Return the JSON tree of ``value``."""
         if isinstance(value, np.generic):
             value = value.item()
         if type(value) in NAMES:
+            self.classes.add(type(value))
             content = {f.name: self.encode(getattr(value, f.name)) for f in fields(value) if f.init}
             return {"record": [NAMES[type(value)], content]}
         if value is None or isinstance(value, bool | int | str):
@@ -46,7 +56,7 @@ class Encoder:
             return items if isinstance(value, list) else {"tuple": items}
         return self._encode_other(value)
 
-    def _encode_other(self, value: Any) -> Any:
+    def _encode_other(self, value: object) -> Tree:
         if isinstance(value, dict):
             return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufcU":
@@ -56,22 +66,25 @@ class Encoder:
         if isinstance(value, np.random.Generator):  # Numbered, so that a shared one stays shared.
             number = self._generators.setdefault(id(value), len(self._generators))
             return {"generator": [number, self.encode(value.bit_generator.state)]}
+        if self._objects is not None:
+            self._objects.append(value)
+            return {"object": len(self._objects) - 1}
         raise TypeError(f"A {type(value).__name__} cannot be stored as plain data: {value!r:.80}")
 
-    def _pool(self, array: Array) -> list[Any]:
-        name, order = array.dtype.name, "F" if np.isfortran(array) else "C"
-        self._arrays[name].append(array.ravel("F" if order == "F" else "C"))
+    def _pool(self, array: Array) -> Tree:
+        name, by_columns = array.dtype.name, array.flags.f_contiguous and not array.flags.c_contiguous
+        self._arrays[name].append(array.ravel("F" if by_columns else "C"))
         self._sizes[name] += array.size
-        return [name, self._sizes[name] - array.size, array.shape, order]
+        return [name, self._sizes[name] - array.size, array.shape, "F" if by_columns else "C"]
 
 
 class Decoder:
     """Turns JSON trees back into values, given their arrays."""
 
-    def __init__(self, pools: dict[str, Array]) -> None:
+    def __init__(self, pools: dict[str, Array], objects: Sequence[object] = ()) -> None:
         self._pools = pools
         self._generators: dict[int, np.random.Generator] = {}
-        self._builders: dict[str, Callable[[Any], Any]] = {
+        self._builders: dict[str, Callable[[Tree], object]] = {
             "float": float,
             "tuple": lambda items: tuple(self.decode(items)),
             "dict": lambda pairs: dict(self.decode(pairs)),
@@ -79,9 +92,10 @@ class Decoder:
             "bytes": lambda place: self._array(place).tobytes(),
             "generator": self._generator,
             "record": self._record,
+            "object": objects.__getitem__,
         }
 
-    def decode(self, tree: Any) -> Any:
+    def decode(self, tree: Tree) -> Any:
         """Return the value of a JSON tree."""
         if isinstance(tree, list):
             return [self.decode(item) for item in tree]
@@ -90,15 +104,15 @@ class Decoder:
             return self._builders[kind](content)
         return tree
 
-    def _array(self, place: list[Any]) -> Array:
+    def _array(self, place: Tree) -> Array:
         name, start, shape, order = place
         return self._pools[name][start : start + math.prod(shape)].reshape(shape, order=order)
 
-    def _record(self, content: list[Any]) -> Any:
+    def _record(self, content: Tree) -> object:
         name, values = content
         return CLASSES[name](**{key: self.decode(value) for key, value in values.items()})
 
-    def _generator(self, content: list[Any]) -> np.random.Generator:
+    def _generator(self, content: Tree) -> np.random.Generator:
         number, state = content[0], self.decode(content[1])
         if state["bit_generator"] not in _BIT_GENERATORS:
             raise KeyError(state["bit_generator"])

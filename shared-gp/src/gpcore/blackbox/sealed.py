@@ -27,17 +27,17 @@ class Sealed:
         except Exception as error:
             raise RuntimeError(f"Could not rebuild {self.description} ({error!r}). {advice}") from error
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.content(*args, **kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Sealed, (self.description, self.payload)  # Without the content, which may not pickle.
 
     def __repr__(self) -> str:
         return self.description
 
 
-def seal(value: Any) -> Sealed | None:
+def seal(value: object) -> Sealed | None:
     """Return a storable stand-in. One that cannot be pickled must not cost the user their results."""
     import cloudpickle
 
@@ -49,7 +49,7 @@ def seal(value: Any) -> Sealed | None:
         return Sealed(describe(value))
 
 
-def picklable(value: Any) -> Any:
+def picklable(value: object) -> object:
     """Return the value itself if plain ``pickle`` takes it, or else, as for a lambda, a stand-in."""
     try:
         pickle.dumps(value)
@@ -58,12 +58,12 @@ def picklable(value: Any) -> Any:
     return value
 
 
-def unseal(value: Any) -> Any:
+def unseal(value: object) -> Any:
     """Return the object that ``value`` stands for."""
     return value.content if isinstance(value, Sealed) else value
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """Return a short name for a user's function or object."""
     if isinstance(value, Sealed):
         return value.description

@@ -1,7 +1,8 @@
 """The result of a run."""
 
+import copy
 import math
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from gpcore.blackbox.sealed import Sealed, describe, picklable
 from gpcore.types import Array
 from pybads.engine import Estimate
 
-_KIND = "BADS result"
 _FUNCTIONS = ("fun", "non_box_cons")
 
 STOPS = {
@@ -29,7 +29,7 @@ STOPS = {
 _UNCONFIRMED = " fval is a selected minimum, so it is biased low: no fresh evaluation of x was made."
 
 
-class OptimizeResult(dict[str, Any]):
+class OptimizeResult(dict[str, Any], storage.Saveable):
     """A dict whose keys also read as attributes.
 
     Attributes
@@ -56,6 +56,8 @@ class OptimizeResult(dict[str, Any]):
     ``precomputed_observations`` and ``precomputed_locations``.
     """
 
+    _kind = "BADS result"
+
     def __getattr__(self, name: str) -> Any:
         try:
             return self[name]
@@ -72,8 +74,19 @@ class OptimizeResult(dict[str, Any]):
         width = max(map(len, self), default=0)
         return "\n".join(f"{key:>{width}}: {value}" for key, value in self.items()) or "OptimizeResult()"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self | {key: picklable(self[key]) for key in _FUNCTIONS if key in self},)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
+        """A file holds only the names of the user's functions, but a pickle holds the functions."""
+        functions = {key: picklable(self[key]) for key in _FUNCTIONS if key in self}
+        if type(self) is not OptimizeResult:
+            return type(self), (self | functions,)
+        restore, arguments = super().__reduce_ex__(protocol)[:2]
+        return restore, arguments, None, None, iter(functions.items())
+
+    def __copy__(self) -> "OptimizeResult":
+        return type(self)(self)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "OptimizeResult":
+        return type(self)(copy.deepcopy(dict(self), memo))
 
     def as_data(self) -> dict[str, Any]:
         """Return the entries, with the user's functions replaced by their names."""
@@ -81,12 +94,12 @@ class OptimizeResult(dict[str, Any]):
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
         """Write the result, whatever the target is. A name without an extension gets ``.pkl``."""
-        storage.save(storage.with_default_suffix(file), _KIND, self.as_data(), overwrite=overwrite)
+        storage.save(storage.with_default_suffix(file), self._kind, self.as_data(), overwrite=overwrite)
 
     @classmethod
     def load(cls, file: storage.PathLike) -> "OptimizeResult":
         """Read a saved result. This runs no code from the file."""
-        return cls(storage.load(storage.with_default_suffix(file), _KIND))
+        return cls(storage.load(storage.with_default_suffix(file), cls._kind))
 
 
 def verdict(stop: str, log: EvaluationLog, n_final: int, noisy: bool) -> dict[str, Any]:

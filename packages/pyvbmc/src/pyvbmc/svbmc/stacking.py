@@ -18,6 +18,7 @@ from scipy.linalg import block_diag
 from scipy.special import log_softmax, softmax
 
 from gpcore.types import Array
+from pyvbmc.draws import component_draws
 from pyvbmc.mixture import log_sum_exp
 from pyvbmc.variational_posterior import VariationalPosterior
 
@@ -49,10 +50,8 @@ class Pool:
             )
         draws, log_joints = [], []
         for vp in runs:
-            normals = _matched_normals(vp.K, n_pairs, vp.mixture.n_dims, rng)
-            u = vp.mixture.means[:, None] + normals @ vp.mixture.chols.transpose(0, 2, 1)
             transformer = vp.parameter_transformer
-            draws.append(transformer.inverse(u))
+            draws.append(transformer.inverse(component_draws(vp.mixture, 2 * n_pairs, rng)))
             # Taken where the draws landed after rounding, so that it cancels the one in the densities.
             log_jacobians = transformer.log_abs_det_jacobian(transformer(draws[-1])).mean(axis=1)
             log_joints.append(np.mean(vp.stats["I_sk"], axis=0) - log_jacobians)
@@ -192,13 +191,3 @@ def shrink(pool: Pool, consensus: Array) -> tuple[Array, float]:
 
 def _ratio(noise: Array, scatter: Array) -> Array:
     return np.clip(noise, 0, scatter) / np.maximum(scatter, np.finfo(float).tiny)
-
-
-def _matched_normals(n_sets: int, n_pairs: int, D: int, rng: np.random.Generator) -> Array:
-    """Return sets of normal draws with exactly zero mean and unit covariance, as (n_sets, 2 * n_pairs, D).
-
-    Their means are exact for cubics, and a log density is close to a quadratic.
-    """
-    half = rng.standard_normal((n_sets, n_pairs, D))
-    half = np.linalg.qr(half)[0] * np.sqrt(n_pairs)
-    return np.concatenate([half, -half], axis=1)

@@ -29,7 +29,7 @@ MAX_DISCORD = 0.5  # Runs whose log evidences scatter by this more than their ow
 DEFAULT_S_MAX = math.sqrt(5)
 
 
-class SVBMC:
+class SVBMC(storage.Saveable):
     """Stack the posteriors of several VBMC runs on one problem, by refitting only their weights.
 
     Parameters
@@ -66,6 +66,8 @@ class SVBMC:
     elbo_details : dict
         The raw ELBO, its corrected versions and the parts of its error.
     """
+
+    _kind = "SVBMC"
 
     elbo: Any = None
     elbo_sd: Any = None
@@ -189,12 +191,12 @@ class SVBMC:
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
         """Write the stack as plain data. A name without an extension gets ``.pkl``."""
         content = {name: getattr(self, name) for name in SAVED}
-        storage.save(storage.with_default_suffix(file), "SVBMC", content, overwrite=overwrite)
+        storage.save(storage.with_default_suffix(file), self._kind, content, overwrite=overwrite)
 
     @classmethod
     def load(cls, file: storage.PathLike) -> "SVBMC":
         """Read what ``save`` wrote. No code in the file is run."""
-        self, content = cls.__new__(cls), storage.load(storage.with_default_suffix(file), "SVBMC")
+        self, content = cls.__new__(cls), storage.load(storage.with_default_suffix(file), cls._kind)
         vars(self).update({name: content[name] for name in SAVED})
         return self
 

@@ -87,7 +87,7 @@ class Session(Solver[Engine]):
         return self.result()[0] if self._has_values() else self._posterior(None, None, 0)
 
     @property
-    def gp(self) -> views.Surrogate | None:
+    def gp(self) -> views.SurrogateView | None:
         """The latest surrogate, if there is one."""
         n_iterations = len(self._run.engine.history)
         return self.get_gp(n_iterations - 1) if n_iterations else None
@@ -118,9 +118,9 @@ class Session(Solver[Engine]):
             **{f"{name}_orig": np.array(bound, ndmin=2) for name, bound in vars(box).items()},
         }
 
-    def get_gp(self, iteration: int) -> views.Surrogate:
+    def get_gp(self, iteration: int) -> views.SurrogateView:
         """Return the surrogate of an iteration, counted from 0. It works in internal coordinates."""
-        return views.Surrogate(self._run.engine.surrogate_at(self._checked_iteration(iteration)))
+        return views.SurrogateView(self._run.engine.surrogate_at(self._checked_iteration(iteration)))
 
     def result(self) -> Result:
         """Return ``(vp, results)`` as ``optimize`` does, from the evaluations so far.

@@ -6,16 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import pyvbmc
 from gpcore.blackbox import Run
 from gpcore.blackbox.log import history_column
 from gpcore.types import Array
 from pyvbmc.arguments import as_points
+from pyvbmc.draws import component_draws
 from pyvbmc.engine import Engine
-from pyvbmc.engine.types import NoiseMode, Outcome
+from pyvbmc.engine.surrogate import Surrogate
+from pyvbmc.engine.types import Iteration, NoiseMode, Outcome
+from pyvbmc.parameter_transformer import ParameterTransformer
 from pyvbmc.variational_posterior import VariationalPosterior
 
+N_ENTROPY_DRAWS = 2000
 NOISE_LEVELS = {"exact": 0, "inferred": 1, "supplied": 2}
 MESSAGES = {
     "stable": "variational solution stable.",
@@ -28,10 +33,10 @@ MESSAGES = {
 
 
 @dataclass(frozen=True)
-class Surrogate:
+class SurrogateView:
     """The Gaussian process that stands in for the log joint, in internal coordinates."""
 
-    _model: Any
+    _model: Surrogate
 
     @property
     def X(self) -> Array:
@@ -43,7 +48,7 @@ class Surrogate:
         """The log joint there, with the log Jacobian added, ``(n, 1)``."""
         return self._model.y[:, None]
 
-    def predict(self, X: Any) -> tuple[Array, Array]:
+    def predict(self, X: ArrayLike) -> tuple[Array, Array]:
         """Return the mean and the variance at the rows of ``X``, each ``(N, 1)``."""
         mean, variance = self._model.predict(as_points(X, self.X.shape[1], "X"))
         return mean[:, None], variance[:, None]
@@ -57,12 +62,12 @@ class History(Mapping[str, Array]):
         same = ("func_count", "elbo", "elbo_sd", "r_index", "stable", "warmup")
         fields = {key: key for key in same} | {"sKL": "skl", "N": "n_rows", "n_eff": "n_train"}
         self._length = len(history)
-        self._readers: dict[str, Callable[..., Any]] = {
+        self._readers: dict[str, Callable[..., object]] = {
             "iter": int,
             **{key: lambda i, name=name: getattr(history[i], name) for key, name in fields.items()},
             "logging_action": lambda i: history[i].action.split(", ") if history[i].action else [],
             "vp": posterior_at,
-            "gp": lambda i: Surrogate(engine.surrogate_at(i)),
+            "gp": lambda i: SurrogateView(engine.surrogate_at(i)),
         }
 
     def __getitem__(self, key: str) -> Array:
@@ -73,6 +78,44 @@ class History(Mapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self._readers)
+
+
+def iteration_stats(
+    solution: Iteration | Outcome, transformer: ParameterTransformer, noise: NoiseMode
+) -> dict[str, object]:
+    """Return the ``stats`` that every posterior has. ``elbo`` is ``e_log_joint`` plus ``entropy``.
+
+    How the ELBO splits into the two depends on the coordinates. They are those of release 1.5, so that the
+    numbers compare with its: each variable is warped by its bounds, and the plausible box has sides of 1.
+    """
+    mixture, pt = solution.mixture, transformer
+    by_bounds = ParameterTransformer(pt.D, pt.lb_orig, pt.ub_orig, pt.plb_orig, pt.pub_orig)
+    draws = component_draws(mixture, N_ENTROPY_DRAWS // mixture.n_components, np.random.default_rng(0))
+    u = draws.reshape(-1, mixture.n_dims)
+    x = pt.inverse(u)
+    log_slopes = pt.log_abs_det_jacobian(pt(x)) - by_bounds.log_abs_det_jacobian(by_bounds(x))
+    terms = (log_slopes - mixture.log_pdf(u)).reshape(draws.shape[:2])
+    entropy = mixture.weights @ terms.mean(axis=1) - mixture.n_dims * math.log(2)  # Our box has sides of 2.
+    return {
+        "elbo": float(solution.elbo),
+        "elbo_sd": float(solution.elbo_sd),
+        "e_log_joint": float(solution.elbo - entropy),
+        "e_log_joint_sd": float(solution.elbo_sd),
+        "entropy": float(entropy),
+        "entropy_sd": math.sqrt(mixture.weights**2 @ terms.var(axis=1) / terms.shape[1]),
+        "stable": bool(solution.stable if isinstance(solution, Iteration) else solution.converged),
+        "uncertainty_handling_level": NOISE_LEVELS[noise],
+    }
+
+
+def final_stats(outcome: Outcome, transformer: ParameterTransformer, noise: NoiseMode) -> dict[str, object]:
+    """Return the ``stats`` of the final posterior, which add the evidence and what stacking needs."""
+    return iteration_stats(outcome, transformer, noise) | {
+        "log_evidence": float(outcome.log_evidence),
+        "log_evidence_sd": float(outcome.log_evidence_sd),
+        "I_sk": outcome.component_log_joints[None],
+        "J_sjk": outcome.component_log_joint_cov[None],
+    }
 
 
 def posterior_stats(outcome: Outcome, noise: NoiseMode) -> dict[str, Any]:
@@ -89,7 +132,7 @@ def posterior_stats(outcome: Outcome, noise: NoiseMode) -> dict[str, Any]:
     }
 
 
-def run_results(run: Run[Engine], outcome: Outcome, pause: str | None) -> dict[str, Any]:
+def run_results(run: Run[Engine], outcome: Outcome, pause: str | None) -> dict[str, object]:
     """Return the entries of ``results`` that come from the run. ``pause`` says what stopped it early."""
     history, log = run.engine.history, run.log
     return {
@@ -113,7 +156,7 @@ def run_results(run: Run[Engine], outcome: Outcome, pause: str | None) -> dict[s
     }
 
 
-def budget_report(limit: float, initialization: int, new_calls: int) -> dict[str, Any]:
+def budget_report(limit: float, initialization: int, new_calls: int) -> dict[str, object]:
     """Return the entry of ``results`` that accounts for an initialization cost, if there was one."""
     report = {"unit": "function_equivalent_evaluations", "limit": limit, "initialization": initialization}
     report |= {"new_calls": new_calls, "used": initialization + new_calls}
