@@ -135,6 +135,7 @@ def run_under(prior: GaussianMixture, known: Evaluations, options: Mapping[str, 
     scale, (mean, cov) = PriorScale.of(space), prior.moments()
     plb, pub = scale.from_z(mean + PLAUSIBLE_SDS * np.outer([-1, 1], np.sqrt(cov.diagonal())))
     log_prior = partial(_log_prior_from_z, scale, prior)
+    known = known[np.isfinite(known.y)]
     best = known.X[np.argmax(known.y + log_prior(known.X))] if len(known) else scale.from_z(mean)
     box, head = Box(space.box.lb, space.box.ub, plb, pub), Head(best, known, complete=True)
     return run_vbmc(options, box, head, job, prior=log_prior)
