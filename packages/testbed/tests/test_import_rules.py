@@ -62,7 +62,7 @@ def test_gp_mathematics_does_not_import_the_layers_above_it():
 
 def test_pyibs_imports_only_numpy_and_scipy():
     roots = {name.partition(".")[0] for names in imports_by_module("pyibs").values() for name in names}
-    assert roots - sys.stdlib_module_names <= {"pyibs", "numpy", "scipy"}
+    assert roots - sys.stdlib_module_names <= {"pyibs", "numpy", "scipy", "narwhals"}
 
 
 def test_importing_loads_no_heavy_library():

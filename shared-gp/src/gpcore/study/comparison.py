@@ -1,16 +1,14 @@
 """Comparing models by a score that is a log evidence, or stands in for one."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from gpcore.records import record
 from gpcore.study import plots, selection
-from gpcore.study.doubts import doubts
-from gpcore.study.groups import listing, of_group
-from gpcore.study.results import Result, Results, Shown, as_groups, label_columns, report, unique_columns
+from gpcore.study.results import Stored, label_columns, report, unique_columns
 from gpcore.types import Array
 
 if TYPE_CHECKING:
@@ -20,16 +18,25 @@ if TYPE_CHECKING:
 
 N_REDRAWS = 200
 """Redraws of the scores, which give the protected exceedance probability's error to about 5%."""
-CRITERIA = {"aic": ("AIC", -0.5), "bic": ("BIC", -0.5), "log_evidence": ("log evidence", 1.0)}
+CRITERIA = {
+    "aic": ("AIC", -0.5),
+    "bic": ("BIC", -0.5),
+    "log_evidence": ("log evidence", 1.0),
+    "log_likelihood": ("held-out log-likelihood", 1.0),
+    "elpd": ("leave-one-out elpd", 1.0),
+}
 """Each criterion's name in text, and the factor that turns it into a log evidence."""
 
 
+@record("gpcore.study.Comparison")
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Shown):
+class Comparison(Stored):
     """Models compared on the same data, as ``compare`` returns them."""
 
+    _kind: ClassVar[str] = "model comparison"
+
     criterion: str
-    """``"aic"``, ``"bic"`` or ``"log_evidence"``."""
+    """``"aic"``, ``"bic"``, ``"log_evidence"``, ``"log_likelihood"`` (held out) or ``"elpd"``."""
     models: list[Any]
     """The models' names, best first."""
     by: tuple[Any, ...]
@@ -39,6 +46,8 @@ class Comparison(Shown):
     scores_sd: Array
     """Their Monte Carlo errors."""
     notes: tuple[str, ...]
+    difference_se: Array | None = None
+    """How much each model's difference from the best would vary with new data, if that can be told."""
 
     @property
     def best(self) -> Any:
@@ -63,6 +72,7 @@ class Comparison(Shown):
         """Return a table with a row for each model, best first.
 
         ``difference`` is the total score minus the best model's, and each ``_sd`` is a Monte Carlo error.
+        ``difference_se`` is the standard error of the difference, from its scatter over groups or rows.
         Several groups add ``n_best``, the number of groups in which the model wins, and the
         ``frequency``, ``exceedance`` and ``protected_exceedance`` of random-effects selection.
         """
@@ -71,6 +81,8 @@ class Comparison(Shown):
         total, sd = self.scores.sum(axis=0), np.linalg.norm(self.scores_sd, axis=0)
         columns = {self.criterion: total, f"{self.criterion}_sd": sd, "difference": total - total[0]}
         columns["difference_sd"] = np.r_[0, np.hypot(sd[1:], sd[0])]
+        if self.difference_se is not None:
+            columns["difference_se"] = self.difference_se
         if len(self.labels) > 1:
             evidence, chosen = CRITERIA[self.criterion][1] * self.scores, self._selection
             columns |= {
@@ -94,10 +106,15 @@ class Comparison(Shown):
         )
 
     def summary(self) -> "pd.DataFrame":
-        """Return ``to_frame()``, with notes on how far to trust it."""
+        """Return ``to_frame()`` with notes on how far to trust it. Exact scores need no ``_sd`` columns."""
         (name, factor), table, notes = CRITERIA[self.criterion], self.to_frame(), []
-        if abs(table["difference"].iloc[1]) < 2 * table["difference_sd"].iloc[1]:
+        lead = abs(table["difference"].iloc[1])
+        if lead < 2 * table["difference_sd"].iloc[1]:
             notes.append("The two best models differ by less than twice the Monte Carlo error.")
+        elif self.difference_se is not None and lead < 2 * self.difference_se[1]:
+            notes.append("The two best models differ by less than two standard errors.")
+        if not self.scores_sd.any():
+            table = table.drop(columns=[column for column in table if column.endswith("_sd")])
         title = f"Models by {name} ({'higher' if factor > 0 else 'lower'} is better)"
         if len(self.labels) > 1:
             title += f", summed over {len(self.labels)} groups"
@@ -133,64 +150,8 @@ class Comparison(Shown):
         return figure
 
 
-def compare_results(
-    models: Any,
-    kind: type[Result],
-    criterion: str,
-    score: Callable[[Any], tuple[float, float]],
-    check_data: bool,
-) -> Comparison:
-    """Compare results of one ``kind``, each of which has a ``score`` and its Monte Carlo error."""
-    grouped = _checked_models(models, kind)
-    _require_comparable(grouped, check_data)
-    first = next(iter(grouped.values()))
-    notes = [
-        f"Model {name!r}: {line}" for name, results in grouped.items() for line in doubts(results.values())
-    ]
-    table = np.array([[score(results[label]) for results in grouped.values()] for label in first])
-    order = np.argsort(-CRITERIA[criterion][1] * table[..., 0].sum(axis=0), kind="stable")
-    names = [list(grouped)[k] for k in order]
-    by = next(iter(first.values())).by or ("group",) * (len(first) > 1)
-    return Comparison(criterion, names, by, list(first), table[:, order, 0], table[:, order, 1], tuple(notes))
+def compare_results(models: Any, kind: Any, criterion: str, _score: Any, check_data: bool) -> Comparison:
+    """Compare results of one ``kind``."""
+    from gpcore.study.scores import compare_models
 
-
-def _require_comparable(grouped: dict[Any, Mapping[Any, Any]], check_data: bool) -> None:
-    first_name, first = next(iter(grouped.items()))
-    for name, results in grouped.items():
-        if unshared := [
-            label for label in {**first, **results} if label not in first or label not in results
-        ]:
-            raise ValueError(
-                f"The models {first_name!r} and {name!r} cover different groups: only one has "
-                f"{listing(unshared)}. Run both on the same groups, or pass dicts of those that they share."
-            )
-        for label, result in results.items():
-            if result.error:
-                raise ValueError(f"The model {name!r} has no result{of_group(label)}. {result.error}")
-            others = [other for other in grouped if check_data and label in grouped[other]]
-            if unlike := [o for o in others if not grouped[o][label].fingerprint.matches(result.fingerprint)]:
-                raise ValueError(
-                    f"The models {name!r} and {unlike[0]!r} were given different data{of_group(label)}, "
-                    "so their scores cannot be compared. If they predict the very same responses, "
-                    "pass check_data=False."
-                )
-
-
-def _checked_models(models: Any, kind: type[Result]) -> dict[Any, Mapping[Any, Any]]:
-    if isinstance(models, Results) or not isinstance(models, Mapping) or len(models) < 2:
-        raise ValueError(
-            "models must be a dict of two or more results by name, such as {'full': a, 'simple': b}, "
-            f"got a {type(models).__name__}."
-        )
-    grouped = {name: as_groups(results) for name, results in models.items()}
-    for name, results in grouped.items():
-        if (
-            not isinstance(results, Mapping)
-            or not results
-            or not all(isinstance(r, kind) for r in results.values())
-        ):
-            raise TypeError(
-                f"The model {name!r} must be a {kind.__name__}, or one for each group, got a "
-                f"{type(models[name]).__name__}. pybads.compare takes fits, and pyvbmc.compare posteriors."
-            )
-    return grouped
+    return compare_models(models, criterion, None, check_data, kind)
