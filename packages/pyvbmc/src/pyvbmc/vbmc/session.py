@@ -143,7 +143,11 @@ class Session(Solver[Engine]):
             outcome = engine.outcome()
             if self.options.integer_vars:
                 outcome = sum_over_integers(outcome, setup, self.options)
-        vp = self._posterior(outcome.mixture, views.posterior_stats(outcome, self.options.noise), log.n_rows)
+        vp = self._posterior(
+            outcome.mixture,
+            views.final_stats(outcome, self.parameter_transformer, self.options.noise),
+            log.n_rows,
+        )
         return vp, {
             **views.run_results(run, outcome, self._pause),
             **views.budget_report(self.options.max_fun_evals, setup.initialization_cost, log.func_count),
@@ -179,7 +183,7 @@ class Session(Solver[Engine]):
 
     def _posterior_at(self, index: int) -> VariationalPosterior:
         it = self._run.engine.history[index]
-        stats = {"elbo": it.elbo, "elbo_sd": it.elbo_sd, "stable": it.stable}
+        stats = views.iteration_stats(it, self.parameter_transformer, self.options.noise)
         return self._posterior(it.mixture, stats, it.n_rows)
 
     def _log_joint_at(self, rows: Array) -> Array:
@@ -247,7 +251,8 @@ class Session(Solver[Engine]):
             if self.options.plot:
                 n_old = history[index - 1].n_rows if index else 0
                 self._display.plot(self._posterior_at(index), f"VBMC iteration {index}", n_old)
-            stop |= self._notify(self._posterior_at(index), "iter")
+            if self.options.output_fcn:
+                stop |= self._notify(self._posterior_at(index), "iter")
         return stop
 
     def _adopt(self, engine: Engine) -> None:

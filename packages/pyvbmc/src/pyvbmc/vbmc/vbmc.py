@@ -26,6 +26,7 @@ from pyvbmc.vbmc.joint import LogPrior, make_prior, warn_of_lost_mass, warps_for
 from pyvbmc.vbmc.options import Choices, Options
 from pyvbmc.vbmc.options_file import read_options_file
 from pyvbmc.vbmc.problem import Problem
+from pyvbmc.vbmc.saved_runs import read_run
 from pyvbmc.vbmc.session import Result, Session, new_engine
 
 
@@ -207,7 +208,7 @@ class VBMC(Session):
         prior: Any = None,
         log_prior: Callable[..., Any] | None = None,
     ) -> "VBMC":
-        """Read a saved run. This runs no code from the file.
+        """Read a saved run, or the posterior and evaluations of one from PyVBMC 1.5. No code in it is run.
 
         The file also carries the pickled target, prior and ``output_fcn``, which are unpickled when the
         run goes on. To go on with a file that you do not trust, pass ``log_density`` and any prior: then
@@ -226,7 +227,7 @@ class VBMC(Session):
         log_density, prior, log_prior : optional
             The same target and prior as before, in place of the pickled ones.
         """
-        saved = storage.load(storage.with_default_suffix(file), cls._kind)
+        saved = read_run(file, prior, log_prior)
         problem, self = saved["problem"], cls.__new__(cls)
         handed_prior = make_prior(prior, log_prior, None, problem.box)
         _check_handed(saved["prior"], handed_prior, log_density)
