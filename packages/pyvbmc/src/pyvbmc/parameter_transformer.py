@@ -103,7 +103,7 @@ class ParameterTransformer:
         self.lb_orig, self.ub_orig = self._row(self.lb_orig, -np.inf), self._row(self.ub_orig, np.inf)
         plb, pub = np.transpose([*map(_standard_range, self.lb_orig[0], self.ub_orig[0])])
         self.plb_orig, self.pub_orig = self._row(self.plb_orig, plb), self._row(self.pub_orig, pub)
-        lb, ub, plb, pub = self._free_bounds
+        lb, ub, plb, pub = self.free_bounds
         if not np.all((lb < plb) & (plb < pub) & (pub < ub)):
             raise ValueError(
                 "The bounds must satisfy lb_orig < plb_orig < pub_orig < ub_orig, "
@@ -119,7 +119,7 @@ class ParameterTransformer:
     def axes(self) -> list[Axis]:
         """The map of each free variable."""
         warps = [self.prior_warps[i] if self.prior_warps else None for i in self.free]
-        rows = zip(self._free_bounds.T.tolist(), warps, strict=True)
+        rows = zip(self.free_bounds.T.tolist(), warps, strict=True)
         return [Axis.between(lb, ub, plb, pub, warp) for (lb, ub, plb, pub), warp in rows]
 
     @property
@@ -177,7 +177,8 @@ class ParameterTransformer:
         return groups
 
     @property
-    def _free_bounds(self) -> Array:
+    def free_bounds(self) -> Array:
+        """The lower, upper, plausible lower and plausible upper bounds of the free variables, as rows."""
         return np.vstack([self.lb_orig, self.ub_orig, self.plb_orig, self.pub_orig])[:, self.free]
 
     def _row(self, given: ArrayLike | None, default: ArrayLike) -> Array:

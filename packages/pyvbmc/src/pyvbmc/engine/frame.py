@@ -81,6 +81,10 @@ class Frame:
         spread = np.sqrt(((nodes - centre) ** 2).sum(axis=0) / len(nodes)) + 1e-100
         return (self._unstretch(points, logs, power) - centre) / spread - self.offset
 
+    def whiten(self, points: Array, power: Array) -> Array:
+        """Return ``z`` (N, D)."""
+        return self.standardise(points, self.logs(points), power) @ self.whitener
+
     def log_jacobian(self, points: Array) -> Array:
         """Return the log Jacobian of the stretch, less that at the posterior's middle."""
         linear, quadratic = self._jacobian_terms

@@ -100,6 +100,10 @@ class Surrogate:
         mean, variance = np.hstack([(belief.mean, belief.variance) for belief in map(self.belief, chunks)])
         return mean, variance
 
+    def squared_distances(self, points: Array) -> Array:
+        """Return the squared distances (N,) from the posterior's centre, in its SDs."""
+        return squared_norms(self.frame.whiten(points, self.hyper.power))
+
     def predict(self, points: Array) -> tuple[Array, Array]:
         """Return the mean and the variance of the log joint, each (N,)."""
         mean, variance = self.marginals(points)

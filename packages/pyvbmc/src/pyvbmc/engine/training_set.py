@@ -80,7 +80,7 @@ def select(
     rows = np.union1d(latest, [depth.argmin()])
     rows = rows[np.argsort(depth[rows], kind="stable")]
     points, supplied_var = log.U[rows], np.nan_to_num(log.sd[rows] / temperature) ** 2
-    z = frame.standardise(points, frame.logs(points), power) @ frame.whitener
+    z = frame.whiten(points, power)
     keep = _spaced(z) if noise_size == 0 and not supplied_var.any() else slice(None)
     supplied_var = pooled_variances(z, supplied_var)
     top, expected_noise = float(log.y[rows[0]]), max(noise_size / temperature, _LEAST_NOISE)
