@@ -1,8 +1,9 @@
 """How much each stream draws.
 
 To first order, a stream of ``M`` draws has variance ``spread / M`` with
-``spread = sum(w**2 / p) - sum(w)**2`` over its cells. The cheapest way to a given total variance makes ``M``
-proportional to ``sqrt(spread)``. The unknown ``p`` come from earlier calls or from a discarded pilot.
+``spread = sum(w**2 / p) - sum(w)**2`` over its cells, plus a term for any overlap between them. The cheapest
+way to a given total variance makes ``M`` proportional to ``sqrt(spread)``. The unknown ``p`` come from
+earlier calls or from a discarded pilot.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _SHARED_MATCHES = 0.2  # or this share where cells pool their draws, which leave
 _DRAWS_PER_CELL = 4  # With fewer, the errors of a stream's cells hardly cancel.
 _MATCHES_PER_COPY = 5  # Where conditions are few, smaller counts would skew the error.
 _DRIFT = 0.5  # The squared standard errors by which parameters are expected to differ from those planned for.
+_ONE_MATCH_VARIANCE = np.pi**2 / 6  # Of a rare response that is matched once, where first order says 1.
 _MEMORY = 50  # Calls over which match rates are averaged.
 
 
@@ -35,7 +37,7 @@ class Rates:
     def of(cls, statistic: Statistic) -> "Rates":
         """Return the rates of one call."""
         copies, step = statistic.streams.copies, statistic.streams.to_cells(1 / (statistic.b - 1))
-        mean = (statistic.a - 1) * step
+        mean: Array = (statistic.a - 1.0) * step
         if copies > 1:
             mean, step = (values.reshape(copies, -1).sum(axis=0) / copies for values in (mean, step / copies))
         return cls(mean, step, copies)
@@ -62,19 +64,39 @@ def _least_block(streams: Streams, p: Array) -> Array:
     return np.maximum(least, np.where(streams.n_extra_cells, _MATCHES_PER_COPY / rarest, to_a_miss))
 
 
+def _spare_the_others(streams: Streams, p: Array, spread: Array, effort: Array) -> Array:
+    """Return a smaller effort for the other streams, where a rare response makes some draw on regardless."""
+    wait = 1 / np.minimum.reduceat(p, streams.first_cell)
+    forced = wait > effort
+    if forced.all() or not forced.any():
+        return effort
+    planned = spread / np.maximum(effort, 1)
+    spared = np.maximum(planned - _ONE_MATCH_VARIANCE * spread / wait, 0)[forced].sum()
+    others = planned[~forced].sum()
+    return np.where(forced, effort, effort * others / (others + spared)) if spared > 0 else effort
+
+
 def allocate(
-    streams: Streams, p: Array, weight: Array, variance: float, least_draws: float = 0
+    streams: Streams,
+    p: Array,
+    weight: Array,
+    variance: float,
+    least_draws: float = 0,
+    overlap: Array | float = 0.0,
 ) -> tuple[Plan, float]:
     """Return the cheapest plan for a variance, of at least ``least_draws``, and the variance to expect."""
     squared_weight = streams.by_stream(weight) ** 2
     curvature = streams.n_extra_cells * squared_weight  # The second-order variance is this over 2 M**2.
     # A spread can vanish at p, but not at parameters nearby.
     spread = (
-        np.maximum(streams.by_stream(weight**2 / p) - squared_weight, 0) + _DRIFT * curvature / streams.size
+        np.maximum(streams.by_stream(weight**2 / p) + overlap - squared_weight, 0)
+        + _DRIFT * curvature / streams.size
     )
     effort = np.sqrt(spread)
     if (total := effort.sum()) > 0:
         effort *= max(total / variance, least_draws / total)
+    if streams.mixed and total**2 > least_draws * variance:
+        effort = _spare_the_others(streams, p, spread, effort)
     if streams.mixed and total > 0:  # Keep the second-order variance under a quarter of the total.
         effort = np.maximum(effort, np.sqrt(2 * np.count_nonzero(curvature) * curvature / variance))
         effort = np.maximum(effort, _least_block(streams, p))

@@ -34,7 +34,7 @@ class Plan:
         return Plan(whole(self.block * factor), matches, self.rate)
 
 
-def whole(amounts: Array) -> Counts:
+def whole(amounts: Array | Counts) -> Counts:
     """Round amounts of effort to counts of at least 1."""
     return np.maximum(np.minimum(np.rint(amounts), 2.0**53), 1).astype(np.intp)
 
@@ -55,15 +55,16 @@ class Tally:
 
     def __init__(self, streams: Streams, sampler: Sampler, weight: Array, cell_reps: Counts) -> None:
         self.streams, self.sampler, self.weight, self.cell_reps = streams, sampler, weight, cell_reps
-        self.hits = np.zeros(len(streams.stream), dtype=np.intp)
+        self.counter = streams.counter()
+        self.hits = self.counter.hits
         self.drawn = np.zeros(len(streams.trial), dtype=np.intp)
-        self.closing_cell = streams.first_cell.copy()  # The cell of the draw that ended each tail.
+        self._last_draws: Column | None = None  # The draw that ended each mixed tail, as it was classified.
 
     def complete(self, plan: Plan) -> Statistic:
         """Draw until the plan is met."""
         block = self._within_cap(plan.block)
         for streams, counts in self._block_requests(block - self.drawn):
-            self.streams.add_matches(self.hits, self._draw(streams, counts), streams, counts)
+            self.counter.add_block(self._draw(streams, counts), streams, counts)
             self.drawn[streams] += counts
         cells = (self.hits < plan.matches).nonzero()[0]
         while len(cells):
@@ -71,8 +72,12 @@ class Tally:
             cells = cells[self.hits[cells] < plan.matches[cells]]
         in_block = self.drawn == block
         a = self.hits + 1
-        a[self.closing_cell[~in_block]] -= 1
-        return Statistic(self.streams, self.weight, self.hits, self.drawn, a, self.drawn + in_block)
+        if not self.streams.mixed:
+            a -= ~in_block
+        elif self._last_draws is not None:
+            a -= self.counter.count(self._last_draws[..., ~in_block])
+        overlap = self.counter.overlap(self.weight, a)
+        return Statistic(self.streams, self.weight, self.hits, self.drawn, a, self.drawn + in_block, overlap)
 
     def _within_cap(self, block: Counts) -> Counts:
         max_iter = self.sampler.limits.max_iter
@@ -150,22 +155,17 @@ class Tally:
         streams, first, owner = np.unique(owners, return_index=True, return_inverse=True)
         streams, counts = self._fit_request(streams, np.maximum.reduceat(counts, first))
         served = owner < len(streams)
-        cells, ends, n_cells = cells[served], counts.cumsum(), len(self.hits)
-        cell = self.streams.classify(self._draw(streams, counts), streams, counts)
-
-        is_short = np.zeros(n_cells + 1, dtype=bool)
-        is_short[cells] = True
-        positions = is_short.take(cell).nonzero()[0]
-        matched = cell.take(positions)
-        found = np.bincount(matched, minlength=n_cells).take(cells)
-        positions = positions.take(matched.argsort(kind="stable"))
+        cells, ends = cells[served], counts.cumsum()
+        classified = self.streams.classify(self._draw(streams, counts), streams, counts)
+        positions, found = self.counter.locate(classified, cells)
         stops = _nth_match(positions, found, lacking[served], ends.take(owner[served]))
         stops = np.maximum.reduceat(stops, first[: len(streams)])
 
-        kept = np.arange(len(cell)) < stops.repeat(counts)
-        self.hits += np.bincount(cell[kept], minlength=n_cells + 1)[:-1]
+        self.counter.add(classified.compress(np.arange(ends[-1]) < stops.repeat(counts), axis=-1))
         self.drawn[streams] += stops - (ends - counts)
-        self.closing_cell[streams] = cell.take(stops - 1)
+        if self._last_draws is None:
+            self._last_draws = np.zeros((*classified.shape[:-1], len(self.drawn)), classified.dtype)
+        self._last_draws[..., streams] = classified[..., stops - 1]
 
     def _room(self, cells: Counts) -> Counts:
         """Return the draws that would take each cell just past the cap; raise if one is past it already.

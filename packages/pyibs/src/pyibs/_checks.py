@@ -84,10 +84,8 @@ def repeats(value: Any, n_trials: int) -> int | Counts:
     return int(numbers[0]) if (numbers == numbers[0]).all() else numbers.astype(np.intp)
 
 
-def weights(value: Any, n_trials: int, name: str = "trial_weights") -> Array | None:
-    """Return ``trial_weights`` as one a trial, or None if none was given."""
-    if value is None:
-        return None
+def weights(value: Any, n_trials: int, name: str) -> Array:
+    """Return weights as one a trial."""
     numbers = _per_trial(name, value, n_trials)
     _refuse_first(name, numbers, (numbers >= 0) & (numbers <= MAX_WEIGHT), f"from 0 to {MAX_WEIGHT}")
     return numbers

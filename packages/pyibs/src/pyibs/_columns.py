@@ -1,22 +1,23 @@
 """Columns of any type: which values are missing, and which rows are equal."""
 
-from collections.abc import Iterable, Iterator
-from numbers import Number
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
+from numbers import Number, Real
 
 import numpy as np
 
-from pyibs._types import Column, Counts, Mask
+from pyibs._types import Array, Column, Counts, Mask
 
 _PLAIN_TYPES = (str, bytes, Number, np.bool_, type(None))
 _WIDE = 8  # Rows with more entries than this are compared whole, not entry by entry.
 
 
-def _is_missing(value: Any) -> bool:
+def _is_missing(value: object) -> bool:
     try:
         return value is None or bool(value != value)
     except TypeError:  # pandas.NA has no truth value.
         return True
+    except ValueError:  # Nor has an array.
+        return False
 
 
 def missing(column: Column) -> Mask:
@@ -28,9 +29,18 @@ def missing(column: Column) -> Mask:
     return np.fromiter(map(_is_missing, column), bool, len(column))
 
 
-def number_objects(values: Iterable[Any]) -> Counts:
+def as_numbers(column: Column) -> Array | None:
+    """Return a column as floats, with NaN where it is missing, or None if it does not hold numbers."""
+    if column.dtype == object:
+        column = np.where(missing(column), np.nan, column)
+        if all(issubclass(kind, Real) for kind in set(map(type, column))):
+            return column.astype(float)
+    return column.astype(float) if column.dtype.kind in "iuf" else None
+
+
+def number_objects(values: Iterable[Hashable]) -> Counts:
     """Number hashable objects from 0, with one number for those that are equal."""
-    seen: dict[Any, int] = {}
+    seen: dict[Hashable, int] = {}
     return np.array([seen.setdefault(value, len(seen)) for value in values], dtype=np.intp)
 
 

@@ -11,6 +11,7 @@ from pyibs._responses import Responses
 from pyibs._types import Column, Mask
 
 _SAMPLE = 10_000
+_MANY_VALUES = 100  # More distinct numbers than this, in one request, are taken for continuous.
 _ROUNDING = 1e-6  # Above the relative rounding error of float32.
 
 
@@ -46,15 +47,16 @@ def _explain_column(observed: Column, simulated: Column, matched: Mask, where: s
         notes.append(
             f"The simulator returned NaN or None{where} in {invalid.mean():.0%} of its last request."
         )
-    if absent and simulated.dtype.kind == "f" and len(seen) > max(100, len(simulated) / 2):
-        notes.append("Continuous responses never match exactly: bin them, or use Likelihood's tolerance.")
+    if absent and simulated.dtype.kind == "f" and len(seen) > _MANY_VALUES:
+        return [*notes, 'Continuous responses never match exactly: use Likelihood with tolerance="auto".']
     return notes + _rounding_note(absent, list(seen.values()))
 
 
-def explain(responses: Responses, simulated: list[Column], matched: Mask) -> str:
+def explain(responses: Responses, simulated: list[Column], matched: Mask, trial: int) -> str:
     """Compare the last simulated responses with the observed ones, of which ``matched`` were ever met."""
     notes = []
     for index, (column, values) in enumerate(zip(responses.columns, simulated, strict=True)):
         where = f" in column {index}" if len(simulated) > 1 else ""
-        notes += _explain_column(column.values, values, matched, where)
-    return "".join(f" {note}" for note in notes)
+        if index not in responses.continuous:
+            notes += _explain_column(column.values, values, matched, where)
+    return "".join(f" {note}" for note in [*notes, *responses.explain_window(simulated, trial)])

@@ -1,45 +1,143 @@
-"""The effort of `Likelihood`: an estimate with a given SD, planned from pilots that are then discarded."""
+"""The effort of `Likelihood`: an estimate with a given SD, planned from draws that are not part of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 
 from pyibs._allocation import Rates, allocate, plan_blindly
-from pyibs._block_and_tail import Plan, Tally
+from pyibs._block_and_tail import Plan, Tally, whole
 from pyibs._result import Estimate
 from pyibs._simulator import Sampler
 from pyibs._statistic import Statistic
 from pyibs._streams import Streams
-from pyibs._types import Array
+from pyibs._types import Array, Parameters
 
 _SD_AIM = 0.9  # Plans aim at this share of the variance.
 _PILOT_STEP = 10  # A pilot costs about this many times less than the estimate that it plans.
-_LEAST_DRAWS = 500  # With fewer, a few likely responses may all match, and the SD would come out as 0.
+_LEAST_DRAWS = 500  # With fewer, a few likely responses give too few misses to judge the SD by.
 _CAP_REPEATS = 10  # The sample cap is at least that of this many repeats.
+_PLAN_SLACK = 1.6  # A plan is good for as long as its effort is within this factor of what is needed.
+_BOX_MARGIN = 0.25  # Of its width. So far beyond its box is a plan still trusted.
+_TRUSTED_MATCHES = 4  # A rate that rests on this many matches is half trusted.
+_UNSEEN_CAUTION = 2  # The cost of such responses follows the mean of 1 / p, which is above 1 / the mean of p.
 MAX_DRAWS = 1e12  # Hours for the very fastest simulator.
 
+TargetSD = Callable[[float], float]
+"""Returns the SD that is wanted at a negative log-likelihood."""
 
-def estimate_with_sd(
-    streams: Streams, sampler: Sampler, weights: Array, sd_at: Callable[[float], float]
-) -> Estimate:
-    """Estimate the negative log-likelihood with about the SD that ``sd_at`` asks for at such a value.
 
-    Ever larger pilots find the effort. Each is discarded, so nothing is carried from call to call.
+def _flatten(value: Parameters) -> list[float]:
+    """Return the numbers among some parameters. Anything else becomes NaN, which is never near anything."""
+    if isinstance(value, float | Real):
+        return [float(value)]
+    if isinstance(value, np.ndarray):
+        return _flatten(value.tolist())
+    if isinstance(value, Mapping | list | tuple):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return [number for part in parts for number in _flatten(part)]
+    return [np.nan]
+
+
+def _agree(first: float, second: float) -> bool:
+    return first <= _PLAN_SLACK * second and second <= _PLAN_SLACK * first
+
+
+@dataclass(frozen=True, eq=False)
+class _TriedPlan:
+    """A plan, what it was made for, and the box around the parameters that it is known to suit."""
+
+    plan: Plan
+    neg_logl: float
+    sd: float
+    variance: float  # As the plan expects it. Small data get less than was asked for.
+    low: Array
+    high: Array
+
+    def suits(self, point: Array, sd_at: TargetSD) -> bool:
+        if point.shape != self.low.shape or not _agree(sd_at(self.neg_logl) ** 2, self.sd**2):
+            return False
+        margin = _BOX_MARGIN * (self.high - self.low)
+        return bool(((self.low - margin <= point) & (point <= self.high + margin)).all())
+
+    def served(self, estimate: Estimate, sd: float) -> bool:
+        return _agree(estimate.variance / sd**2, self.variance / self.sd**2)
+
+
+class FixedSD:
+    """Estimates a negative log-likelihood with about the SD that is wanted.
+
+    Ever larger pilots find the effort, and are then discarded. A fit soon keeps to one region, so the
+    pilots are skipped at parameters that lie among others for which one plan has served.
     """
-    weight = streams.by_cell(weights)
 
-    def run(plan: Plan) -> Statistic:
-        return Tally(streams, sampler, weight, np.maximum(plan.matches, _CAP_REPEATS)).complete(plan)
+    def __init__(self, streams: Streams, weights: Array) -> None:
+        self.streams, self.weight = streams, streams.by_cell(weights)
+        self._tried: _TriedPlan | None = None
 
-    pilot = run(plan_blindly(streams, streams.by_cell(2.0), 1))
-    while True:
-        p, sd = Rates.of(pilot).probabilities(), sd_at(float(weight @ pilot.neg_log_p()))
-        plan, _ = allocate(streams, p, weight, _SD_AIM * sd**2, _LEAST_DRAWS)
-        if (n_draws := plan.block.sum(dtype=float)) > MAX_DRAWS:
-            raise ValueError(
-                f"sd={sd:g} needs {n_draws:.0e} draws, and the limit is {MAX_DRAWS:g}. Raise sd."
-            )
-        if plan.block.sum() < 2 * _PILOT_STEP * pilot.b.sum():
-            statistic = run(plan)
-            return statistic.estimate(statistic.stream_variances())
-        pilot = run(plan.scaled(streams, np.full(len(plan.block), 1 / _PILOT_STEP)))
+    def estimate(self, p: Parameters, sampler: Sampler, sd_at: TargetSD) -> Estimate:
+        """Return the estimate at the parameters ``p``, which ``sampler`` simulates."""
+        point = np.array(_flatten(p))
+        reused = self._tried if self._tried and self._tried.suits(point, sd_at) else None
+        statistic = self._run(sampler, reused.plan if reused else self._plan_by_pilots(sampler, sd_at))
+        estimate = statistic.estimate(statistic.stream_variances(), may_miss=True)
+        sd = sd_at(estimate.value)
+        if not (reused and reused.served(estimate, sd)):
+            plan, variance = self._plan_from(statistic, sd)
+            box = (point, point) if reused else self._box_with(point, plan)
+            self._tried = _TriedPlan(plan, estimate.value, sd, variance, *box)
+        return estimate
+
+    def _box_with(self, point: Array, plan: Plan) -> tuple[Array, Array]:
+        """Return the last plan's box, grown to hold a point, if that needs a like effort. Else start anew."""
+        last = self._tried
+        if last and last.low.shape == point.shape and _agree(last.plan.block.sum(), plan.block.sum()):
+            return np.minimum(point, last.low), np.maximum(point, last.high)
+        return point, point
+
+    def _run(self, sampler: Sampler, plan: Plan) -> Statistic:
+        return Tally(self.streams, sampler, self.weight, np.maximum(plan.matches, _CAP_REPEATS)).complete(
+            plan
+        )
+
+    def _plan_by_pilots(self, sampler: Sampler, sd_at: TargetSD) -> Plan:
+        streams = self.streams
+        pilot_plan = plan_blindly(streams, streams.by_cell(2.0), 1)
+        while True:
+            # A pilot does not wait for the rare responses of a shared stream, until one may be impossible.
+            skips_tail = streams.is_mixed & (pilot_plan.block < sampler.limits.max_iter)
+            matches = np.where(streams.to_cells(skips_tail), 0, pilot_plan.matches)
+            pilot = self._run(sampler, replace(pilot_plan, matches=matches))
+            sd = sd_at(float(self.weight @ pilot.neg_log_p()))
+            plan, _ = self._plan_from(pilot, sd)
+            growth = plan.block.sum(dtype=float) / pilot.b.sum() / _PILOT_STEP
+            if growth < 2:
+                return plan
+            if not pilot.hits.all():  # The plan rests on guesses, so the pilots grow step by step.
+                factor = min(1, _PILOT_STEP / growth) / _PILOT_STEP
+            elif (n_draws := plan.block.sum(dtype=float)) <= MAX_DRAWS:
+                factor = 1 / _PILOT_STEP
+            else:
+                raise ValueError(
+                    f"sd={sd:g} needs {n_draws:.0e} draws, and the limit is {MAX_DRAWS:g}. Raise sd."
+                )
+            pilot_plan = plan.scaled(streams, np.full(len(plan.block), factor))
+
+    def _plan_from(self, statistic: Statistic, sd: float) -> tuple[Plan, float]:
+        """Return the plan that some draws suggest, and the variance to expect."""
+        streams, hits = self.streams, statistic.hits
+        p, unseen = Rates.of(statistic).probabilities(), hits == 0
+        # As Good and Turing found, the responses never met are about as likely in all as those met once.
+        p[unseen] *= min(1, (np.count_nonzero(hits == 1) + 1) / (_UNSEEN_CAUTION * unseen.sum() + 1))
+        overlap = statistic.overlap * statistic.b
+        plan, variance = allocate(streams, p, self.weight, _SD_AIM * sd**2, _LEAST_DRAWS, overlap)
+        # A rate that rests on few matches may be luck, and a tail that waits for it in vain is costly.
+        trust = np.where(streams.to_cells(streams.is_mixed), hits / (hits + _TRUSTED_MATCHES), 1)
+        matches = whole(trust * plan.matches)
+        if unseen.any():
+            # These may be far rarer still. With m matches each adds a variance of w**2 / m, but waiting for
+            # the last of k in a stream brings the others about log(k) more.
+            n_unseen = streams.to_cells(streams.by_stream(unseen.astype(float)))[unseen]
+            matches[unseen] = whole((self.weight[unseen] ** 2).sum() / sd**2 - np.log(n_unseen))
+        return replace(plan, matches=matches), variance

@@ -19,6 +19,11 @@ _LEAST_ALLOWED = 0.3  # but is never held to less than this share of the classic
 _PILOT_SHARE = 0.125
 _LEAST_PILOT = 2.5  # Draws a stream below which a pilot tells less than it costs.
 _PLAN_LIFE = 8  # Calls for which a settled plan is reused.
+_MISS_SEARCHES = (
+    100,
+    1_000,
+    10_000,
+)  # Draws in which to look for a miss, before a variance of 0 is reported.
 _FEW_STREAMS = 8  # Fewer cannot tell one another that a plan has gone stale.
 
 
@@ -57,6 +62,7 @@ class Planner:
         self._plan_age = 0
         self._allowed_share = 1.0  # Of the classic variance.
         self._fell_short = False
+        self._has_missed, self._searches = False, list(_MISS_SEARCHES)
 
     def estimate(
         self, sampler: Sampler, reps: int | Counts, weights: Array | None, per_trial: bool
@@ -75,7 +81,17 @@ class Planner:
             variances = statistic.stream_variances()
         if self._learns:
             self._learn(statistic, plan, fell_short=factor is not None and factor.min() > 1)
-        return statistic.estimate(variances, per_trial)
+        return statistic.estimate(variances, per_trial, may_miss=self._may_miss(statistic, sampler, demand))
+
+    def _may_miss(self, statistic: Statistic, sampler: Sampler, demand: _Demand) -> bool:
+        """Return whether the simulator has ever missed. If the first call did not, look further, once."""
+        if not self._has_missed:
+            self._has_missed = statistic.has_misses()
+            tally = Tally(self.streams, sampler, demand.weight, demand.cell_reps)
+            while self._searches and not self._has_missed:
+                draws = demand.repeats * self._searches.pop(0) / demand.repeats.sum()
+                self._has_missed = tally.complete(plan_blindly(self.streams, draws, 0)).has_misses()
+        return self._has_missed
 
     def _make_plan(self, sampler: Sampler, demand: _Demand) -> Plan:
         streams, self._plan_age = self.streams, 0

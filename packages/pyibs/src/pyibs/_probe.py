@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pyibs._columns import number_rows, number_values
+from pyibs._columns import as_numbers, number_rows, number_values
 from pyibs._types import Array, Column, Counts
 
 Simulate = Callable[[Counts, np.random.Generator], list[Column]]
@@ -18,7 +18,7 @@ Simulate = Callable[[Counts, np.random.Generator], list[Column]]
 _N_TARGETS = 16
 # Rows in a request, and the p-value below which a suspicion survives. Only a suspect pays for the later
 # stages, and a valid simulator fails all three about once in 10**12 tries.
-_STAGES = ((2_000, 0.04), (16_000, 1e-2), (128_000, 1e-9))
+_STAGES = ((2_000, 0.04), (8_000, 1e-2), (128_000, 1e-9))
 _SLOW_MEMORY = 30  # Responses over which a slow dependence, such as learning, is summed.
 
 FROZEN = (
@@ -49,10 +49,15 @@ class SimulatorError(ValueError):
 
 def _rank_differences(first: Column, second: Column) -> Array:
     both = np.concatenate([first, second])
-    codes = number_values(both) if both.dtype.kind == "f" else number_rows([both], len(both))
-    if both.dtype.kind != "f" and codes.max() == len(both) - 1:  # Objects that cannot be compared.
-        return np.zeros(len(first))
-    return (codes[: len(first)] - codes[len(first) :]).astype(float)
+    if (numbers := as_numbers(both)) is not None:
+        ranks = number_values(numbers)
+    else:
+        codes = number_rows([both], len(both))
+        if codes.max() == len(both) - 1:  # Objects that cannot be compared.
+            return np.zeros(len(first))
+        # Labels are numbered as they first appear, which would rank the rare ones of `second` higher.
+        ranks = np.random.default_rng(0).permutation(codes.max() + 1).take(codes)
+    return (ranks[: len(first)] - ranks[len(first) :]).astype(float)
 
 
 def _sign_test(terms: Array, group: Counts | None = None) -> float:
@@ -81,7 +86,7 @@ def _test_freshness(first: list[Column], second: list[Column]) -> float:
 def _test_memory(first: list[Column], second: list[Column]) -> float:
     """Test whether the difference between two requests can be foretold from its earlier rows."""
     differences = list(map(_rank_differences, first, second))
-    p_values = []
+    p_values: list[float] = []
     for earlier in differences:
         recent = np.convolve(earlier, np.ones(_SLOW_MEMORY))[: len(earlier)]
         for later in differences:

@@ -156,14 +156,21 @@ class ResponseColumn:
 class Responses:
     """The observed responses of ``n_trials`` trials. A match needs every column to be equal."""
 
-    def __init__(self, columns: list[Column]) -> None:
+    continuous: tuple[int, ...] = ()
+    """The columns that need only be near."""
+
+    def __init__(self, columns: list[Column], n_trials: int | None = None) -> None:
         self.columns = [ResponseColumn(column) for column in columns]
-        self.n_trials = len(columns[0])
+        self.n_trials = n_trials or len(columns[0])
 
     @classmethod
     def from_matrix(cls, matrix: np.ndarray) -> "Responses":
         """Take the columns of an array of shape (N,) or (N, C)."""
         return cls(list(matrix.reshape(len(matrix), -1).T))
+
+    def can_be_numbered(self) -> bool:
+        """Return whether equal responses can be found, which the sharing of draws needs."""
+        return all(column.codes is not None for column in self.columns)
 
     def check_types(self, simulated: list[Column]) -> None:
         """Refuse simulated responses that can never match, for their type."""
@@ -177,13 +184,6 @@ class Responses:
             matched &= column.matches(values, trials, counts)
         return matched
 
-    def within(self, simulated: list[Column], trials: Counts, tolerances: list[float | None]) -> Mask:
-        """Return which draws, one for each of ``trials``, are near enough. No tolerance means equal."""
-        self.check_types(simulated)
-        matched = np.ones(len(trials), dtype=bool)
-        for column, values, tolerance in zip(self.columns, simulated, tolerances, strict=True):
-            if tolerance is None:
-                matched &= column.matches(values, trials, 1)
-            else:
-                matched &= np.abs(values.astype(float) - column.values.take(trials)) <= tolerance
-        return matched
+    def explain_window(self, simulated: list[Column], trial: int) -> list[str]:
+        """Say how some draws missed the continuous responses of a trial."""
+        return []

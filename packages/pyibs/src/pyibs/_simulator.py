@@ -70,11 +70,12 @@ class Sampler:
 
     def cap_error(self, trial: int, drawn: int, reps: int, n_open: int, matched: Mask) -> IBSSamplingError:
         """Return the error for a trial that drew too much. ``matched`` marks the trials ever matched."""
-        trial = trial if self.rows is None else self.rows[trial]
+        row = trial if self.rows is None else self.rows[trial]
+        notes = explain(self.responses, self._latest, matched, trial)
         return IBSSamplingError(
-            f"In a draw of {reps} repeats, trial {trial} drew {drawn} samples, more than max_iter * num_reps "
+            f"In a draw of {reps} repeats, trial {row} drew {drawn} samples, more than max_iter * num_reps "
             f"= {self.limits.max_iter * reps}. {n_open} of {len(matched)} trials still lack matches, and an "
-            f"estimate without them would be biased.{explain(self.responses, self._latest, matched)} Make "
+            f"estimate without them would be biased.{notes} Make "
             "sure that the simulator can give every observed response at these parameters (a small lapse "
             "rate does), or raise max_iter."
         )

@@ -152,7 +152,7 @@ class Snapshot:
 
     def __init__(self, data: Table) -> None:
         self._kind = type(data)
-        self._copy = with_columns(data, {}) if not is_other_frame(data) else pickle.dumps(data)
+        self._copy: Table = with_columns(data, {}) if not is_other_frame(data) else pickle.dumps(data)
 
     def shows(self, data: Table) -> bool:
         """Return whether ``data`` has these contents."""

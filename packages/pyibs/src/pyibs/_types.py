@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.floating]
+Array = NDArray[np.floating[Any]]
 Counts = NDArray[np.intp]
 """Counts or positions."""
 Mask = NDArray[np.bool_]

@@ -249,7 +249,8 @@ class IBS(NoiseSource):
             If a trial passes the sample cap, or has no complete repeat at ``max_time``.
         """
         started, n_trials = time.perf_counter(), len(self.response_matrix)
-        reps, weights = _checks.repeats(num_reps, n_trials), _checks.weights(trial_weights, n_trials)
+        reps = _checks.repeats(num_reps, n_trials)
+        weights = None if trial_weights is None else _checks.weights(trial_weights, n_trials, "trial_weights")
         if not isinstance(additional_output, str | None) or additional_output not in _OUTPUTS:
             raise ValueError(f"additional_output must be one of {_OUTPUTS}, got {additional_output!r}.")
         positive = _checks.flag("return_positive", return_positive)

@@ -3,16 +3,16 @@
 import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pyibs import _checks, _tables
 from pyibs._copies import fresh
-from pyibs._data_set import DataSet, Names, Roles, scored_rows
+from pyibs._data_set import DataSet, Names, Roles, Tolerance, scored_rows
 from pyibs._designs import take_rows
-from pyibs._fixed_sd import estimate_with_sd
+from pyibs._fixed_sd import FixedSD
 from pyibs._noise import NoiseSource, make_generator
 from pyibs._probe import SimulatorError, find_fault
 from pyibs._simulator import IBSSamplingError, Limits, Sampler, takes_rng
@@ -21,7 +21,7 @@ from pyibs._types import Array, Column, Counts, Parameters, Seed, Table
 _REQUEST_ROWS = 200_000
 _RELAXED_SHARE = 0.05
 # The parameters of any one call may hide a dependence between rows, so the probe recurs, ever more rarely.
-_PROBED_CALLS = frozenset({1, 2, *(4**power for power in range(1, 12))})
+_PROBED_CALLS = frozenset({1, 2, *(8**power for power in range(1, 8))})
 
 
 def _names(argument: str, names: Any) -> tuple[Any, ...]:
@@ -33,19 +33,26 @@ def _names(argument: str, names: Any) -> tuple[Any, ...]:
     return names
 
 
-def _tolerances(tolerance: Any, response: tuple[Any, ...]) -> dict[Any, float]:
+def _tolerances(
+    tolerance: Tolerance | Mapping[str, Tolerance] | None, response: Names
+) -> dict[Hashable, Tolerance] | Literal["auto"]:
     if tolerance is None:
         return {}
     if not isinstance(tolerance, Mapping):
+        if tolerance == "auto":
+            return "auto"
         if len(response) > 1:
             raise ValueError(
                 f"tolerance={tolerance!r} does not say which of the responses {response} are continuous. "
-                f"Pass a dictionary, such as {{{response[-1]!r}: {tolerance!r}}}."
+                f"Pass 'auto' or a dictionary, such as {{{response[-1]!r}: {tolerance!r}}}."
             )
-        tolerance = {response[0]: tolerance}
-    if unknown := [name for name in tolerance if name not in response]:
+    by_name = tolerance if isinstance(tolerance, Mapping) else {response[0]: tolerance}
+    if unknown := [name for name in by_name if name not in response]:
         raise ValueError(f"tolerance names {_checks.listing(unknown)}, but the responses are {response}.")
-    return {name: _checks.positive("tolerance", value, finite=True) for name, value in tolerance.items()}
+    return {
+        name: "auto" if value == "auto" else _checks.positive("tolerance", value, finite=True)
+        for name, value in by_name.items()
+    }
 
 
 def _with_generator(simulate: Callable[..., Any]) -> Callable[[Any, Any, np.random.Generator], Any]:
@@ -110,7 +117,7 @@ class Likelihood(NoiseSource):
         sd: float = 1.0,
         *,
         design: str | Sequence[str] | None = None,
-        tolerance: float | Mapping[str, float] | None = None,
+        tolerance: Tolerance | Mapping[str, Tolerance] | None = None,
         max_iter: int = 10**5,
         random_seed: Seed = None,
     ) -> None:
@@ -142,6 +149,7 @@ class Likelihood(NoiseSource):
         self._n_calls, self._relaxed = 0, False
         self._best: float | None = None
         self._fault: str | None = None
+        self._estimator: FixedSD | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the constructor's arguments and any weights: neither the random stream nor any data."""
@@ -186,11 +194,10 @@ class Likelihood(NoiseSource):
         given = np.asarray(weights)
         if given.ndim != 1:
             raise ValueError(f"weights must hold one number for each row, got shape {given.shape}.")
+        numbers = given.astype(float) if given.dtype == bool else given
         earlier = np.ones(len(given)) if self._weights is None else self._weights
         child = self.spawn(int(self._own_generator().integers(2**63)))
-        child._weights = earlier * _checks.weights(
-            given * 1 if given.dtype == bool else given, len(earlier), "weights"
-        )
+        child._weights = earlier * _checks.weights(numbers, len(earlier), "weights")
         child._data_set, child._relaxed = None, self._relaxed
         return child
 
@@ -221,17 +228,19 @@ class Likelihood(NoiseSource):
         rng, data_set = self._own_generator(), self._prepare(data)
         simulate = self._simulator(p, data_set.hidden)
         self._check_simulator(simulate, data_set, rng)
-        sampler = self._sampler(simulate, data_set, rng)
+        limits = Limits(self.max_iter, max_samples=_REQUEST_ROWS, max_mem=_REQUEST_ROWS)
+        responses = data_set.streams.responses
+        sampler = Sampler(
+            lambda rows, n: simulate(rows, n, rng), data_set.design, responses, limits, data_set.rows
+        )
+        self._estimator = self._estimator or FixedSD(data_set.streams, data_set.weights)
         try:
-            estimate = estimate_with_sd(data_set.streams, sampler, data_set.weights, self._sd_at)
+            estimate = self._estimator.estimate(p, sampler, self._sd_at)
         except IBSSamplingError as error:
-            key = " Here True stands for a draw within tolerance, which may need to be wider."
-            message = f"At {p}, counting the rows from 0: {error}{key if self._roles.tolerance else ''}"
-            raise IBSSamplingError(message) from None
+            raise IBSSamplingError(f"At {p}, counting the rows from 0: {error}") from None
         sd = math.sqrt(estimate.variance)
         self._best = min(estimate.value + 2 * sd, math.inf if self._best is None else self._best)
-        log_volume = sum(math.log(2 * distance) for distance in self._roles.tolerance.values())
-        return 0.0 - estimate.value - float(data_set.weights.sum()) * log_volume, sd
+        return 0.0 - estimate.value - data_set.log_volume, sd
 
     def scored(self, data: Table) -> dict[str, str]:
         """Say what is scored. Log-likelihoods can be compared only if this is equal for both.
@@ -246,11 +255,12 @@ class Likelihood(NoiseSource):
         dict
             How each response is matched, such as ``{"choice": "exact", "rt": "within 0.05"}``.
         """
-        tolerance = self._roles.tolerance
-        return {
-            str(name): f"within {tolerance[name]:.12g}" if name in tolerance else "exact"
-            for name in sorted(self.response, key=str)
-        }
+        self._roles.split(data, needed=self.response)
+        how = dict.fromkeys(self.response, "exact")
+        for name, widths in self._roles.half_widths(data).items():
+            typical = f"{math.exp(math.fsum(np.log(widths)) / len(widths)):.6g}"
+            how[name] = f"within {typical}" if np.ptp(widths) == 0 else f"within {typical} on average (auto)"
+        return {str(name): how[name] for name in sorted(how, key=str)}
 
     def n_scored(self, data: Table) -> int:
         """Return the number of rows of ``data`` that are scored: all but those of weight 0."""
@@ -291,7 +301,7 @@ class Likelihood(NoiseSource):
     def _prepare(self, data: Table) -> DataSet:
         if self._data_set is None or not self._data_set.snapshot.shows(data):
             self._data_set = DataSet(data, self._roles, self._weights)
-            self._n_calls, self._best = 0, None
+            self._n_calls, self._best, self._estimator = 0, None, None
         return self._data_set
 
     def _simulator(
@@ -313,23 +323,6 @@ class Likelihood(NoiseSource):
             return _tables.read_columns(output, self.response, n_rows)
 
         return respond
-
-    def _sampler(
-        self, simulate: Callable[..., list[Column]], data_set: DataSet, rng: np.random.Generator
-    ) -> Sampler:
-        limits = Limits(self.max_iter, max_samples=_REQUEST_ROWS, max_mem=_REQUEST_ROWS)
-
-        def within_tolerance(trials: Counts, n_rows: int) -> list[Column]:
-            simulated = simulate(take_rows(data_set.design, trials, 1), n_rows, rng)
-            return [
-                data_set.observed.within(simulated, trials, [*map(self._roles.tolerance.get, self.response)])
-            ]
-
-        if self._roles.tolerance:
-            return Sampler(within_tolerance, None, data_set.streams.responses, limits, data_set.rows)
-        return Sampler(
-            lambda rows, n: simulate(rows, n, rng), data_set.design, data_set.observed, limits, data_set.rows
-        )
 
     def _check_simulator(
         self, simulate: Callable[..., list[Column]], data_set: DataSet, rng: np.random.Generator

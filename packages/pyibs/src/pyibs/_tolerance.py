@@ -1,0 +1,71 @@
+"""The windows of ``tolerance="auto"``. They depend on the data alone, and not on the order of its rows.
+
+A window of half-width ``h`` adds ``h**2 / 3`` to the variance of the model's responses. Standard errors fall
+as ``N**-0.5``, so widths fall as ``N**-0.25`` to keep that bias at a fixed share of them.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pyibs._columns import number_rows
+from pyibs._types import Array, Column
+
+_REFERENCE_TRIALS = 300  # The next two constants hold for this many trials.
+_SHARE = 0.08  # Of the trials, in a typical window.
+_WIDENING = 0.1  # Where trials are sparse, a half-width may grow to this share of the distance to the median.
+_MOST_OF_SCATTER = 0.25  # The typical half-width, relative to the scatter between trials of similar inputs.
+_MOST_HALVINGS = 6
+_MOST_LEVELS = 20  # A response with more distinct values than this is continuous.
+
+
+def looks_continuous(values: Array) -> bool:
+    """Return whether some finite numbers are measurements rather than codes or ratings."""
+    n_distinct = len(np.unique(values))
+    return n_distinct > _MOST_LEVELS or (n_distinct > max(2, len(values) / 2) and bool((values % 1).any()))
+
+
+def _reach_of_neighbours(values: Array, n_neighbours: int) -> Array:
+    """Return the distance from each value to the farthest of its nearest neighbours."""
+    ordered = np.sort(values)
+    # The nearest neighbours are a run of sorted values: the one whose midpoint is just below or just above.
+    starts, ends = ordered[:-n_neighbours], ordered[n_neighbours:]
+    above = ((starts + ends) / 2).searchsorted(values)
+    runs = np.clip([above - 1, above], 0, len(starts) - 1)
+    return np.maximum(values - starts[runs], ends[runs] - values).min(axis=0)
+
+
+def _scatter_given(values: Array, column: Column) -> float:
+    """Return the typical difference between the responses of trials that are adjacent in another column."""
+    key = column if column.ndim == 1 and column.dtype.kind in "biuf" else number_rows([column], len(column))
+    shuffled = values.argsort()[np.random.default_rng(0).permutation(len(values))]
+    shuffled = shuffled[np.isin(key[shuffled], key[shuffled])]  # This leaves out NaN.
+    if column.dtype.kind not in "biuf":  # Labels have no order, so only equal ones are adjacent.
+        order = shuffled[key[shuffled].argsort(kind="stable")]
+        steps = np.diff(values[order])[np.diff(key[order]) == 0]
+    else:
+        steps = np.diff(values[shuffled[key[shuffled].argsort(kind="stable")]])
+    # A column that puts the responses in perfect order, such as their logarithm, was made from them.
+    if len(steps) < len(values) / 4 or (steps >= 0).all() or (steps <= 0).all():
+        return np.inf
+    return float(np.median(np.abs(steps)))
+
+
+def auto_half_widths(values: Array, other_columns: Iterable[Column]) -> Array:
+    """Return a half-width for each of some finite responses, of which at least two differ."""
+    shrinkage = (_REFERENCE_TRIALS / len(values)) ** 0.25
+    reach = _reach_of_neighbours(values, int(np.ceil(_SHARE * shrinkage * len(values))))
+    typical = float(np.median(reach))
+    widths = np.maximum(
+        typical, np.minimum(reach, _WIDENING * shrinkage * np.abs(values - np.median(values)))
+    )
+
+    # Where responses track a stimulus closely, their overall spread overstates the noise to be resolved.
+    scatter = min((_scatter_given(values, column) for column in other_columns), default=np.inf)
+    for _ in range(_MOST_HALVINGS):
+        if typical > _MOST_OF_SCATTER * shrinkage * scatter:
+            typical, widths = typical / 2, widths / 2
+
+    # Rounded responses lie on a grid. Edges halfway between its points give each window its due share.
+    step = np.diff(np.unique(values)).min()
+    return (np.floor(widths / step) + 0.5) * step
