@@ -1,31 +1,38 @@
 """What the plots of a study share. Matplotlib is loaded when one is drawn."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from gpcore.study.groups import label_text
+from gpcore.study.groups import Label, label_text
 from gpcore.types import Array
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+Panels: TypeAlias = "Axes | Sequence[Axes] | Array | None"
+"""The user's axes, one for each panel, or ``None`` for a new figure."""
 
 Z95 = 1.959964
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 0}
 POINTS: dict[str, Any] = {"fmt": "o", "color": "C0", "markersize": 4, "elinewidth": 0.9}
 LEGEND_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "handletextpad": 0.2}
 MAX_COLUMNS = 4
 MAX_LABELS = 40
+LOG_AXIS_RATIO = 30
+"""Values that span this factor get a logarithmic axis, if the parameter was searched on one."""
 
 
-def plain_text(text: Any) -> str:
+def plain_text(text: Label) -> str:
     """Return ``text`` in a form that Matplotlib shows as it is, and not as mathematics."""
     return label_text(text).replace("$", r"\$")
 
 
-def panels(ax: Any, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple["Figure", list[Any]]:
+def panels(ax: Panels, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple["Figure", list[Any]]:
     """Return a figure and ``n`` axes: the user's own, or new ones of ``size`` inches each."""
     if not n:
         raise ValueError("Every parameter is fixed, so there is nothing to draw.")
@@ -45,18 +52,74 @@ def panels(ax: Any, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple["Fi
     return figure, axes
 
 
-def by_group(ax: Any, labels: Sequence[Any], columns: Mapping[str, Array]) -> "Figure":
-    """Draw a panel for each parameter, whose array has a row of (estimate, lower, upper) for each group."""
-    height = 0.9 + 0.24 * min(len(labels), MAX_LABELS)
+def by_group(
+    ax: Panels,
+    labels: Sequence[Label],
+    columns: Mapping[str, Array],
+    *,
+    caption: str | None = None,
+    open_ends: Mapping[str, Array] | None = None,
+    logarithmic: Collection[str] = (),
+) -> "Figure":
+    """Draw a panel for each parameter, whose array has a row of (estimate, lower, upper) for each group.
+
+    An estimate without an interval is hollow. With a ``caption``, which says what the intervals are, the
+    figure gets a legend and a last row: the mean over the groups, with its 95% confidence interval.
+    """
+    with_mean = caption is not None and len(labels) > 1
+    height = 0.9 + 0.24 * min(len(labels), MAX_LABELS) + 0.6 * with_mean
     figure, axes = panels(ax, len(columns), size=(2.6, height))
     rows, step = np.arange(len(labels)), math.ceil(len(labels) / MAX_LABELS)
+    ticks = dict(zip(rows[::step].tolist(), map(plain_text, labels[::step]), strict=True))
+    if with_mean:
+        ticks[len(labels) - 1 + 1.5 * step] = "Mean"
     for panel, (name, column) in zip(axes, columns.items(), strict=True):
-        estimate, lower, upper = np.transpose(column)
-        panel.hlines(rows, lower, upper, color="C0", linewidth=1.2)
-        panel.plot(estimate, rows, "o", color="C0", markersize=4)
-        panel.set(xlabel=plain_text(name), ylim=(len(labels) - 0.5, -0.5))
-        panel.set_yticks(rows[::step], map(plain_text, labels[::step]))
+        estimates, ends = column[:, 0], column[:, 1:]
+        finite = column[np.isfinite(column)]
+        if name in logarithmic and len(finite) and finite.max() > LOG_AXIS_RATIO * finite.min():
+            panel.set_xscale("log")
+        bare = np.isnan(ends).any(axis=1) & np.isfinite(estimates)
+        panel.plot(estimates[~bare], rows[~bare], "o", color="C0", markersize=4, label=caption)
+        if bare.any():
+            panel.plot(
+                estimates[bare], rows[bare], "o", color="C0", markersize=4, mfc="w", label="No interval"
+            )
+        if with_mean:
+            _draw_mean(panel, estimates[np.isfinite(estimates)], max(ticks))
+        intervals(panel, rows, ends, (open_ends or {}).get(name, np.zeros(ends.shape, dtype=bool)))
+        panel.set(xlabel=plain_text(name), ylim=(max(len(labels) - 1, *ticks) + 0.6 * step, -0.6 * step))
+        panel.set_yticks(list(ticks), ticks.values())
         panel.tick_params(labelleft=ax is not None or panel.get_subplotspec().is_first_col())
         panel.grid(axis="y", color="0.92")
         panel.set_axisbelow(True)
+    if caption and ax is None:
+        handles = {line.get_label(): line for panel in axes for line in panel.get_legend_handles_labels()[0]}
+        figure.legend(
+            handles.values(), handles, loc="outside upper center", ncols=min(len(axes), 3), **SMALL_LEGEND
+        )
     return figure
+
+
+def intervals(ax: "Axes", heights: Array, ends: Array, is_open: Array, color: str = "C0") -> None:
+    """Draw horizontal intervals, (n, 2). An open end is an arrow, and an infinite one stops at the edge."""
+    ends = np.where(np.isfinite(ends) | np.isnan(ends), ends, np.clip(ends, *ax.get_xlim()))
+    ax.hlines(heights, *ends.T, color=color, linewidth=1.2, zorder=1)
+    for side, arrow in enumerate("<>"):
+        rows = is_open[:, side]
+        ax.plot(ends[rows, side], heights[rows], arrow, color=color, markersize=5)
+
+
+def _draw_mean(ax: "Axes", values: Array, height: float) -> None:
+    """Draw the mean, which on a logarithmic axis is the geometric one, with Student's interval."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return
+    geometric = ax.get_xscale() == "log"
+    values = np.log(values) if geometric else values
+    half_width = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values))
+    places = values.mean() + half_width * np.array([-1, 0, 1])
+    lower, mean, upper = np.exp(places) if geometric else places
+    ax.axvline(mean, **GUIDE)
+    ax.hlines(height, lower, upper, color="C1", linewidth=1.8)
+    ax.plot(mean, height, "D", color="C1", markersize=5, label="Mean, with its 95% interval")

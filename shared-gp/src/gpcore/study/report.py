@@ -1,28 +1,84 @@
 """A table with a title and notes. This module loads pandas, so only ``results.report`` imports it."""
 
 import html
-from typing import Any
+import math
+from collections.abc import Hashable, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
+
+MAX_ROWS = 60
+MAX_DECIMALS = 7
+"""A number that needs more is written with an exponent."""
 
 
 class Report(pd.DataFrame):
-    """A DataFrame that is shown under its ``title`` and above its ``notes``."""
+    """A DataFrame that is shown under its ``title`` and above its ``notes``. It holds unrounded numbers."""
 
-    _metadata = ["title", "notes"]  # noqa: RUF012
+    _metadata = ["title", "notes", "errors", "probabilities"]  # noqa: RUF012
+
+    title: str
+    notes: list[str]
+    errors: Mapping[Hashable, Hashable]
+    """For a column, the column of its errors. ``NAME_se`` and ``NAME_sd`` are those of ``NAME`` anyway."""
+    probabilities: Sequence[Hashable]
+    """The columns that are shown with three decimals."""
+
+    def as_text(self) -> pd.DataFrame:
+        """Return the table as it is shown, for ``to_latex`` or ``to_csv``.
+
+        A number is rounded to the second digit of its error, or else to four digits. Columns that are
+        blank, and errors that are all zero, are left out.
+        """
+        texts = pd.DataFrame({name: self._texts(name) for name in self.columns}, self.index)
+        idle = [
+            name for name in self.columns if str(name).endswith(("_sd", "_se")) and (self[name] == 0).all()
+        ]
+        return texts.drop(columns=idle).loc[:, lambda table: (table != "").any()]
+
+    def _texts(self, name: Hashable) -> list[str]:
+        if self[name].dtype.kind != "f":
+            return ["" if value is None else str(value) for value in self[name]]
+        if name in self.probabilities:
+            return [probability_text(value) for value in self[name]]
+        errors = {f"{column}_{end}": f"{column}_{end}" for column in self.columns for end in ("se", "sd")}
+        candidates = (self.errors.get(name), errors.get(name), f"{name}_se", f"{name}_sd")
+        column = next((self[own] for own in candidates if own in self.columns), np.zeros(len(self)))
+        return [number_text(value, error) for value, error in zip(self[name], column, strict=True)]
+
+    def _has_index(self) -> bool:
+        return not isinstance(self.index, pd.RangeIndex)
 
     def __repr__(self) -> str:
-        table = [self.to_string(max_rows=60, float_format=_number)] * (not self.empty)
+        table = [] if self.empty else [self.as_text().to_string(max_rows=MAX_ROWS, index=self._has_index())]
         return "\n".join([self.title, *table, *self.notes])
 
     def _repr_html_(self) -> str:
+        table = self.as_text().to_html(max_rows=MAX_ROWS, border=0, index=self._has_index())
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'  # Or a pair of dollar signs would be typeset.
-            f"<p><strong>{html.escape(self.title)}</strong></p>"
-            f"{self.to_html(max_rows=60, float_format=_number, border=0)}<ul>{notes}</ul></div>"
+            f"<p><strong>{html.escape(self.title)}</strong></p>{table}<ul>{notes}</ul></div>"
         )
 
 
-def _number(value: Any) -> str:
-    return f"{value:.2f}" if 10 <= abs(value) < 1e12 else f"{value:.4g}"
+def number_text(value: float, error: float = 0.0) -> str:
+    """Return a number with the digits that its error warrants. NaN is blank."""
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else str(value)
+    if not 0 < error < math.inf:
+        return f"{value:.2f}" if 10 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
+    decimals = 1 - math.floor(math.log10(error))
+    rounded = round(value, decimals) + 0.0  # Adding 0 turns -0 into 0.
+    if abs(decimals) <= MAX_DECIMALS:
+        return f"{rounded:.{max(decimals, 0)}f}"
+    return (
+        f"{rounded:.{min(max(decimals + math.floor(math.log10(abs(rounded))), 0), 15)}e}" if rounded else "0"
+    )
+
+
+def probability_text(value: float) -> str:
+    """Return a probability with three decimals, which never claim certainty."""
+    if math.isnan(value):
+        return ""
+    return "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else f"{value:.3f}"

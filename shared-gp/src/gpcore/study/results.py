@@ -11,23 +11,39 @@ from gpcore.blackbox import Evaluations, storage
 from gpcore.study.arguments import make_problems
 from gpcore.study.diagnostics import diagnostics, warn
 from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import listing, of_group, plain_label
+from gpcore.study.groups import Label, listing, of_group, plain_label
 from gpcore.study.params import Param, Space, free_names, study_names
 from gpcore.study.problem import LogLikelihood, Noise, Problem, same_values
 from gpcore.study.runner import Study
+from gpcore.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gpcore.study.report import Report
+
 SelfT = TypeVar("SelfT", bound="Stored")
 
 
-def report(table: Any, title: str, notes: Iterable[str], index: Any = None) -> "pd.DataFrame":
-    """Return a summary. ``table`` and ``index`` are as for a DataFrame."""
+def report(
+    table: "pd.DataFrame | Mapping[str, object] | Array",
+    title: str,
+    notes: Iterable[str],
+    index: "Sequence[Label] | pd.Index | None" = None,
+    *,
+    errors: Mapping[Label, Label] | None = None,
+    probabilities: Sequence[Label] = (),
+) -> "Report":
+    """Return a summary. ``table`` and ``index`` are as for a DataFrame, and the rest as in ``Report``."""
     from gpcore.study.report import Report
 
     shown = Report(table, index)
-    shown.title, shown.notes = title, list(notes)
+    shown.title, shown.notes, shown.errors, shown.probabilities = (
+        title,
+        list(notes),
+        errors or {},
+        probabilities,
+    )
     return shown
 
 
@@ -45,7 +61,7 @@ class Shown(ABC):
         return str(self.summary()._repr_html_())
 
 
-class Stored(Shown):
+class Stored(Shown, storage.Saveable):
     """Can be saved. A file holds results alone: neither the model's code nor the data."""
 
     _kind: ClassVar[str]
@@ -64,9 +80,9 @@ class Stored(Shown):
 class Result(Stored):
     """One group's result."""
 
-    label: Any
+    label: Label
     """The group's label, or ``None`` if the data were not split."""
-    by: tuple[Any, ...]
+    by: tuple[Label, ...]
     """The columns that the data were split by."""
     parameters: dict[str, Param]
     """The model's parameters, without their priors. One with ``by`` is there once for each level."""
@@ -103,7 +119,7 @@ class Result(Stored):
         return {name: own.get(name, math.nan) for name in study_names(self.parameters) if name not in fixed}
 
     @abstractmethod
-    def _row(self) -> list[tuple[Any, Any]]:
+    def _row(self) -> list[tuple[Label, object]]:
         """Return the columns of ``to_frame`` after the labels, with their values."""
 
     def to_frame(self) -> "pd.DataFrame":
@@ -111,7 +127,7 @@ class Result(Stored):
         return _table([self])
 
     def attach(
-        self: SelfT, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: Any = None
+        self: SelfT, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object = None
     ) -> SelfT:
         """Give a loaded result its model and data again, for the methods that call the model. Return it."""
         _attach([self], log_likelihood, params, data)  # type: ignore[list-item]
@@ -124,29 +140,42 @@ class Result(Stored):
 
     def confirmed_problem(self, study: Study) -> Problem:
         """Return the problem behind the result, once sure that the model has not changed since."""
-        self.require_success()
-        if self._problem is None:
-            raise RuntimeError(
-                "A saved result holds neither the model nor the data. "
-                "First call attach(log_likelihood, params, data) on it."
-            )
-        same_prior = same_values(self._problem.space.log_prior(self.landmark.X[0]), self.log_prior)
-        if not same_prior or study.first_changed([(self._problem, self.landmark)]):
-            raise ValueError(
-                f"The log-likelihood or a prior has changed since the result{of_group(self.label)} was "
-                "computed. Restore it, or compute the result again."
-            )
-        return self._problem
+        return confirmed_problems([self], study)[0]
 
     def _fixed_note(self) -> list[str]:
         fixed = [f"{name} = {p.fixed}" for name, p in self.parameters.items() if p.fixed is not None]
         return [f"Fixed: {', '.join(fixed)}."] if fixed else []
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_problem": None}  # As in a file: the model may well be a lambda.
 
 
-def origin(study: Study, problem: Problem, by: tuple[Any, ...], landmark: Evaluations) -> dict[str, Any]:
+def confirmed_problems(results: Sequence[Result], study: Study) -> list[Problem]:
+    """Return the problems behind some results, once sure that the model has not changed since."""
+    known = []
+    for result in results:
+        result.require_success()
+        if result._problem is None:
+            raise RuntimeError(
+                "A saved result holds neither the model nor the data. "
+                "First call attach(log_likelihood, params, data) on it."
+            )
+        if not same_values(result._problem.space.log_prior(result.landmark.X[0]), result.log_prior):
+            raise _changed(result.label)
+        known.append((result._problem, result.landmark))
+    if changed := study.first_changed(known):
+        raise _changed(changed.label)
+    return [problem for problem, _ in known]
+
+
+def _changed(label: Label) -> ValueError:
+    return ValueError(
+        f"The log-likelihood or a prior has changed since the result{of_group(label)} was computed. "
+        "Restore it, or compute the result again."
+    )
+
+
+def origin(study: Study, problem: Problem, by: tuple[Label, ...], landmark: Evaluations) -> dict[str, Any]:
     """Return the fields of a :class:`Result` that say what it is a result of."""
     scored = getattr(problem.log_likelihood, "scored", None)
     return {
@@ -168,22 +197,22 @@ ResultT = TypeVar("ResultT", bound=Result)
 
 
 @dataclass(eq=False, repr=False)
-class Results(Stored, Mapping[Any, ResultT], Generic[ResultT]):
+class Results(Stored, Mapping[Label, ResultT], Generic[ResultT]):
     """Each group's result, by label."""
 
-    groups: dict[Any, ResultT]
+    groups: dict[Label, ResultT]
 
-    def __getitem__(self, label: Any) -> ResultT:
+    def __getitem__(self, label: Label) -> ResultT:
         if plain_label(label) not in self.groups:
             texts = {str(known): known for known in self.groups}
             nearest = [texts[text] for text in difflib.get_close_matches(str(label), texts, cutoff=0)]
             raise KeyError(f"There is no group {label!r}. The nearest labels are {listing(nearest)}.")
         return self.groups[plain_label(label)]
 
-    def __contains__(self, label: Any) -> bool:
+    def __contains__(self, label: Label) -> bool:
         return plain_label(label) in self.groups
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Label]:
         return iter(self.groups)
 
     def __len__(self) -> int:
@@ -199,7 +228,9 @@ class Results(Stored, Mapping[Any, ResultT], Generic[ResultT]):
         """Return a table with a row for each group."""
         return _table(list(self.values()))
 
-    def attach(self: SelfT, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: Any) -> SelfT:
+    def attach(
+        self: SelfT, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object
+    ) -> SelfT:
         """Give loaded results their model and data again, for methods that call the model. Return them."""
         _attach(list(self.values()), log_likelihood, params, data)  # type: ignore[attr-defined]
         return self
@@ -219,9 +250,9 @@ def deliver(results: Sequence[Result], problems: Sequence[Problem]) -> None:
     warn(diagnostics(results))
 
 
-def unique_columns(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
+def unique_columns(pairs: Sequence[tuple[Label, object]]) -> dict[Label, object]:
     """Return the pairs as a dict. A name that is taken already gets a trailing underscore."""
-    columns: dict[Any, Any] = {}
+    columns: dict[Label, object] = {}
     for name, value in pairs:
         while name in columns:
             name = f"{name}_"
@@ -229,9 +260,9 @@ def unique_columns(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
     return columns
 
 
-def label_columns(by: tuple[Any, ...], label: Any) -> list[tuple[Any, Any]]:
+def label_columns(by: tuple[Label, ...], label: Label) -> list[tuple[Label, object]]:
     """Return the columns that identify a group, with their values."""
-    return list(zip(by, label if len(by) > 1 else [label], strict=False))
+    return list(zip(by, label if len(by) > 1 and isinstance(label, tuple) else [label], strict=False))
 
 
 def _table(results: Sequence[Result]) -> "pd.DataFrame":
@@ -240,7 +271,9 @@ def _table(results: Sequence[Result]) -> "pd.DataFrame":
     return pd.DataFrame([unique_columns(label_columns(r.by, r.label) + r._row()) for r in results])
 
 
-def _attach(results: list[Result], log_likelihood: LogLikelihood, params: Any, data: Any) -> None:
+def _attach(
+    results: list[Result], log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object
+) -> None:
     first = results[0]
     space = Space(params, first.use_priors)
     problems = {p.label: p for p in make_problems(log_likelihood, space, data, first.by)}

@@ -1,21 +1,30 @@
 """What ``fit`` returns."""
 
 import math
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
+from scipy.special import ndtri
 
+from gpcore.blackbox.storage import PathLike
 from gpcore.records import record
 from gpcore.study import plots as shared_plots
-from gpcore.study.diagnostics import diagnostics
-from gpcore.study.groups import listing, of_group
-from gpcore.study.params import flattened, named, nested, study_names
-from gpcore.study.results import Result, Results, report
+from gpcore.study.arguments import check_level
+from gpcore.study.diagnostics import diagnostics, grouped_notes, warn
+from gpcore.study.groups import Label, listing, of_group
+from gpcore.study.params import flat_values, nested, study_names
+from gpcore.study.results import Results, Stored, as_groups, label_columns, report, unique_columns
+from gpcore.study.runner import open_study
 from gpcore.types import Array, Seed
 from pybads.study import plots
-from pybads.study.profiles import Profile, profile
+from pybads.study.curvature import ON_BOUND
+from pybads.study.profiles import Intervals, Profile
 from pybads.study.starts import Start
+from pybads.study.uncertainty import Maximum, add_curvatures, add_curvatures_here, profile_all
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,21 +36,114 @@ AGREEMENT = {True: 0.1, False: 0.5}
 _ALONE = "Only one start reached the best value, so there may be a better one. Raise n_starts."
 
 
-@record("pybads.study.Fit")
-@dataclass(eq=False, repr=False, kw_only=True)
-class Fit(Result):
-    """The best parameters for one group. If the fit failed, its numbers are NaN and ``error`` says why."""
+_UNMEASURED = "For standard errors, call compute_errors(). A loaded result first needs attach()."
+ROUNDING = 1e-13
+"""An estimate within this share of its range from 0 is shown as 0."""
+
+SelfT = TypeVar("SelfT", bound="_Fitted")
+
+
+class _Fitted(Stored):
+    """The methods that one group's fit shares with the fits of many."""
 
     _kind: ClassVar[str] = "study of fits"
 
-    starts: list[Start]
-    """Every run of the optimiser: the winner, then the others from best to worst."""
+    @property
+    def _fits(self) -> list["Fit"]:
+        return list(as_groups(self).values())
+
+    def save(self, file: PathLike, overwrite: bool = False) -> None:
+        """Write the results as plain data, with the standard errors if they are known or quick to measure."""
+        if isinstance(file, str | os.PathLike):  # Pickling saves to memory, and must not call the model.
+            add_curvatures_here(self._fits, only_if_quick=True)
+        super().save(file, overwrite)
+
+    def compute_errors(
+        self: SelfT,
+        *,
+        seed: Seed = None,
+        n_jobs: int | None = None,
+        executor: Executor | None = None,
+        checkpoint: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> SelfT:
+        """Measure the standard errors now, on any workers. Otherwise they are measured here, on first use.
+
+        Parameters
+        ----------
+        seed : int, SeedSequence or Generator, optional
+            By default, it follows from the fit's.
+        n_jobs, executor, checkpoint, progress : optional
+            As in ``fit``.
+
+        Returns
+        -------
+        Fit or Fits
+            The result itself, which keeps the errors.
+        """
+        seed = self._fits[0].entropy if seed is None else seed
+        with open_study("errors", seed, n_jobs, executor, progress, checkpoint) as study:
+            add_curvatures(study, self._fits)
+        return self
+
+    def intervals(
+        self,
+        names: str | Iterable[str] | None = None,
+        level: float = 0.95,
+        *,
+        seed: Seed = None,
+        n_jobs: int | None = None,
+        executor: Executor | None = None,
+        checkpoint: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Intervals:
+        """Return profile-likelihood intervals, for every group.
+
+        Each parameter in turn is held at a series of values while the others are fitted again. After a MAP
+        fit, the priors stay in as penalties.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The parameters; by default, all free ones. ``"drift"`` stands for each of its levels.
+        level : float
+            The confidence level.
+        seed : int, SeedSequence or Generator, optional
+            By default, it follows from the fit's.
+        n_jobs, executor, checkpoint, progress : optional
+            As in ``fit``. Each side of each profile can run on its own worker.
+
+        Returns
+        -------
+        Intervals
+
+        Examples
+        --------
+        >>> import pybads
+        >>> fit = pybads.fit(lambda p, _: -((p["a"] - 1) ** 2) / 2, {"a": pybads.Param(-9, 9)}, seed=0)
+        >>> [round(end, 1) for end in fit.intervals()["a"]]
+        [-1.0, 3.0]
+        """
+        check_level(level)
+        fits = [fit for fit in self._fits if not fit.error] or self._fits
+        chosen = _chosen_names(fits, names)
+        self.compute_errors(
+            seed=seed, n_jobs=n_jobs, executor=executor, checkpoint=checkpoint, progress=progress
+        )
+        seed = fits[0].entropy if seed is None else seed
+        with open_study("profile", seed, n_jobs, executor, progress, checkpoint) as study:
+            profiles = profile_all(study, fits, chosen, level)
+        warn(grouped_notes((p.label, [f"{p.name}: {line}" for line in p.warnings]) for p in profiles))
+        return Intervals(fits[0].by, chosen, profiles, diagnostics(fit for fit in self._fits if fit.error))
+
+
+@record("pybads.study.Fit")
+@dataclass(eq=False, repr=False, kw_only=True)
+class Fit(_Fitted, Maximum):
+    """The best parameters for one group. If the fit failed, its numbers are NaN and ``error`` says why."""
+
     n_obs: int | None
     """The ``n`` of BIC, if it is known."""
-    options: dict[str, Any]
-    """The options that BADS was given."""
-    on_bound: tuple[str, ...] = ()
-    """The parameters that ended on a hard bound."""
 
     @property
     def x(self) -> Array:
@@ -51,9 +153,70 @@ class Fit(Result):
     @property
     def params(self) -> dict[str, Any]:
         """Every parameter's value by name, as the log-likelihood takes them."""
-        if self.error:
-            return nested(self.parameters, dict.fromkeys(self.parameters, math.nan))
-        return named(self.parameters, self.x)
+        return nested(self.parameters, self._values)
+
+    @property
+    def _values(self) -> dict[str, float]:
+        return (
+            dict.fromkeys(self.parameters, math.nan) if self.error else flat_values(self.parameters, self.x)
+        )
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        """The free parameters' estimates by their names in tables, such as ``drift[easy]``."""
+        return {name: self._values[name] for name in self.names}
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        """The estimates' standard errors, from the curvature at the maximum. They are measured on first use.
+
+        An error is NaN where it would mislead, as on a bound or along a direction that the data do not fix.
+        The summary says why.
+        """
+        add_curvatures_here([self])
+        return dict(zip(self.names, self._errors.tolist(), strict=True))
+
+    @property
+    def cov(self) -> "pd.DataFrame":
+        """The estimates' covariance matrix. It is NaN for the parameters without a standard error."""
+        import pandas as pd
+
+        add_curvatures_here([self])
+        return pd.DataFrame(
+            self.curvature.cov if self.curvature else np.nan, self.names, self.names, copy=True
+        )
+
+    @property
+    def _errors(self) -> Array:
+        """The standard errors, as far as they have been measured."""
+        return np.sqrt(self.curvature.cov.diagonal()) if self.curvature else np.full(self.n_params, np.nan)
+
+    def wald_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """Return each estimate minus and plus so many standard errors. ``intervals`` is more exact.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        dict
+            ``(lower, upper)`` by name: symmetric on the scale of the search, and cut at the bounds.
+        """
+        check_level(level)
+        add_curvatures_here([self])
+        return dict(zip(self.names, map(tuple, self._wald_ends(level).tolist()), strict=True))
+
+    def _wald_ends(self, level: float) -> Array:
+        ends = np.outer(self._errors, ndtri((1 + level) / 2) * np.array([-1, 1]))
+        for i, (name, x) in enumerate(zip(self.names, self.x, strict=True)):
+            ends[i] = (
+                x * np.exp(ends[i] / x) if self.curvature and self.curvature.logarithmic[i] else x + ends[i]
+            )
+            if not (param := self.parameters[name]).periodic:
+                ends[i] = ends[i].clip(param.lower, param.upper)
+        return ends
 
     @property
     def log_likelihood(self) -> float:
@@ -108,39 +271,61 @@ class Fit(Result):
         *,
         seed: Seed = None,
         n_jobs: int | None = None,
-        executor: Any = None,
+        executor: Executor | None = None,
     ) -> Profile:
-        """Return the profile-likelihood interval of a parameter.
-
-        The parameter is held at a series of values while the others are fitted again. After a MAP fit,
-        the priors stay in as penalties.
+        """Return the profile-likelihood interval of one parameter.
 
         Parameters
         ----------
         name : str
             A free parameter.
-        level : float
-            The confidence level.
-        seed : int, SeedSequence or Generator, optional
-            By default, it follows from the fit's.
-        n_jobs, executor : optional
-            As in ``fit``. The two sides can run at once.
+        level, seed, n_jobs, executor : optional
+            As in ``intervals``.
+
+        Returns
+        -------
+        Profile
         """
-        return profile(self, name, level, seed, n_jobs, executor)
+        if name not in self.names:
+            raise ValueError(f"name must be one of the free parameters {self.names}, got {name!r}.")
+        return self.intervals(name, level, seed=seed, n_jobs=n_jobs, executor=executor, progress=False)[name]
 
     def summary(self) -> "pd.DataFrame":
-        """Return the estimates, with notes on how many starts agree and on what ended on a bound."""
-        free = [self.parameters[name] for name in self.names]
-        columns = {
-            "estimate": self.x,
-            "lower_bound": [p.lower for p in free],
-            "upper_bound": [p.upper for p in free],
-            "on_bound": [name in self.on_bound for name in self.names],
-        }
+        """Return the estimates, their standard errors and 95% Wald intervals, and notes on the fit."""
+        add_curvatures_here([self], only_if_quick=True)
+        lower, upper = self._wald_ends(0.95).T
+        marks = (
+            self.curvature.marks
+            if self.curvature
+            else [ON_BOUND if name in self.on_bound else "" for name in self.names]
+        )
+        numbers = {"estimate": self._tidy_x, "standard_error": self._errors, "lower": lower, "upper": upper}
         notes = [] if self.error else self._notes()
-        return report(columns, _method(self) + of_group(self.label), notes + diagnostics([self]), self.names)
+        return report(
+            {**numbers, "note": marks},
+            _method(self) + of_group(self.label),
+            notes + diagnostics([self]),
+            self.names,
+            errors=dict.fromkeys(numbers, "standard_error"),
+        )
 
-    def plot(self, ax: Any = None) -> "Figure":
+    @property
+    def _tidy_x(self) -> Array:
+        """The estimates, without what rounding leaves of a 0. Those on a bound of 0 are 0 too."""
+        x = self.x
+        for i, name in enumerate(self.names):
+            param = self.parameters[name]
+            low, high = param.plausible or (param.lower, param.upper)
+            at_zero = (
+                name in self.on_bound and min(param.lower, param.upper, key=lambda b: abs(b - x[i])) == 0
+            )
+            if at_zero or (
+                param.lower <= 0 <= param.upper and abs(x[i]) < ROUNDING * (high - low) < math.inf
+            ):
+                x[i] = 0.0
+        return x
+
+    def plot(self, ax: shared_plots.Panels = None) -> "Figure":
         """Draw ``plot_convergence`` beside ``plot_starts``. ``ax`` is a pair of Axes."""
         figure, (left, right) = shared_plots.panels(ax, 2)
         self.plot_convergence(left)
@@ -151,11 +336,11 @@ class Fit(Result):
 
     def plot_convergence(self, ax: "Axes | None" = None) -> "Figure":
         """Draw each start's distance from the best value against its evaluations."""
-        return plots.convergence(self, ax)
+        return plots.convergence(self, {start: self.agrees(start) for start in self.starts}, ax)
 
     def plot_starts(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the waterfall: each start's final distance from the best value, in order."""
-        return plots.waterfall(self, ax)
+        return plots.waterfall(self, {start: self.agrees(start) for start in self.starts}, ax)
 
     def _notes(self) -> list[str]:
         error = f" +/- {self.log_likelihood_sd:.2f}" * (self.noise != "exact")
@@ -165,13 +350,15 @@ class Fit(Result):
             f"{self.n_agree} of {len(self.starts)} starts agree on the best value.",
             *[_ALONE] * (self.n_agree == 1 < len(self.starts)),
             f"On a bound: {', '.join(self.on_bound)}." if self.on_bound else "No parameter is on a bound.",
+            *(self.curvature.notes(self.names) if self.curvature else []),
+            *_error_notes([self]),
             *self._fixed_note(),
         ]
 
-    def _row(self) -> list[tuple[Any, Any]]:
+    def _row(self) -> list[tuple[Label, object]]:
         statistics = ("log_likelihood", "log_likelihood_sd", "aic", "bic", "n_params", "n_obs", "n_agree")
         return [
-            *(dict.fromkeys(study_names(self.parameters), math.nan) | flattened(self.params)).items(),
+            *(dict.fromkeys(study_names(self.parameters), math.nan) | self._values).items(),
             *((name, getattr(self, name)) for name in statistics),
             ("n_starts", len(self.starts)),
             ("n_failed", sum(bool(start.error) for start in self.starts)),
@@ -182,13 +369,38 @@ class Fit(Result):
 
 @record("pybads.study.Fits")
 @dataclass(eq=False, repr=False)
-class Fits(Results[Fit]):
+class Fits(_Fitted, Results[Fit]):
     """A mapping from each group's label to its :class:`Fit`."""
 
-    _kind: ClassVar[str] = Fit._kind
+    @property
+    def standard_errors(self) -> "pd.DataFrame":
+        """A table with a row for each group and a column for each parameter. See ``Fit.standard_errors``."""
+        import pandas as pd
+
+        add_curvatures_here(self._fits)
+        labels = pd.Index(list(self), tupleize_cols=len(self._fits[0].by) > 1).set_names(self._fits[0].by)
+        return pd.DataFrame([fit.standard_errors for fit in self.values()], labels, self.names)
 
     def summary(self) -> "pd.DataFrame":
-        """Return ``to_frame()``, with notes on how many starts agree and on what ended on a bound."""
+        """Return each group's estimates, standard errors and scores. ``to_frame()`` has more columns."""
+        import pandas as pd
+
+        add_curvatures_here(self._fits, only_if_quick=True)
+        table = pd.DataFrame([unique_columns(self._summary_row(fit)) for fit in self.values()])
+        return report(
+            table, f"{_method(self._fits[0])}, by group", self._notes() + diagnostics(self.values())
+        )
+
+    def _summary_row(self, fit: Fit) -> list[tuple[Label, object]]:
+        estimates, errors = fit._by_name(fit._tidy_x), fit._by_name(fit._errors)
+        row = label_columns(fit.by, fit.label)
+        for name in self.names:
+            row += [(name, estimates.get(name, math.nan)), (f"{name}_se", errors.get(name, math.nan))]
+        noisy = any(one.noise != "exact" for one in self.values())
+        scores = ["log_likelihood", *(["log_likelihood_sd"] if noisy else []), "aic", "bic"]
+        return row + [(name, getattr(fit, name)) for name in scores]
+
+    def _notes(self) -> list[str]:
         fits = [fit for fit in self.values() if not fit.error]
         n_starts, notes = sum(len(fit.starts) for fit in fits), []
         notes.append(
@@ -199,13 +411,56 @@ class Fits(Results[Fit]):
         for name in self.names:
             if labels := [fit.label for fit in fits if name in fit.on_bound]:
                 notes.append(f"{name} is on a bound for {listing(labels)}.")
-        return report(self.to_frame(), f"{_method(fits[0])}, by group", notes + diagnostics(self.values()))
+        notes += grouped_notes((fit.label, fit.curvature.notes(fit.names)) for fit in fits if fit.curvature)
+        return [*notes, *_error_notes(fits), *fits[0]._fixed_note()]
 
-    def plot(self, ax: Any = None) -> "Figure":
-        """Draw the groups' estimates, in a panel for each free parameter. ``ax`` holds an Axes for each."""
-        estimates = [fit._by_name(fit.x) for fit in self.values()]
-        columns = {name: np.array([[row.get(name, np.nan)] * 3 for row in estimates]) for name in self.names}
-        return shared_plots.by_group(ax, list(self), columns)
+    def plot(self, ax: shared_plots.Panels = None, level: float = 0.95) -> "Figure":
+        """Draw each group's estimates with their Wald intervals, and the mean over the groups.
+
+        Parameters
+        ----------
+        ax : sequence of Axes, optional
+            One for each free parameter.
+        level : float
+            The confidence level of the groups' intervals.
+
+        Returns
+        -------
+        Figure
+        """
+        check_level(level)
+        add_curvatures_here(self._fits, only_if_quick=True)
+        columns = {name: np.full((len(self), 3), np.nan) for name in self.names}
+        logarithmic = set()
+        for row, fit in enumerate(self.values()):
+            for name, cells in zip(fit.names, np.column_stack([fit.x, fit._wald_ends(level)]), strict=True):
+                columns[name][row] = cells
+            logarithmic |= {name for name in fit.names if fit.parameters[name].log}
+        caption = f"Estimate, with its {100 * level:g}% interval"
+        return shared_plots.by_group(ax, list(self), columns, caption=caption, logarithmic=logarithmic)
+
+
+def _chosen_names(fits: Sequence[Fit], names: str | Iterable[str] | None) -> list[str]:
+    """Return the free parameters that ``names`` stands for, in which a whole parameter means its levels."""
+    wholes = {name: getattr(fit.parameters[name], "name", name) for fit in fits for name in fit.names}
+    free = [name for name in study_names(fits[0].parameters) if name in wholes]
+    asked = free if names is None else [names] if isinstance(names, str) else list(names)
+    if not asked or not set(asked) <= {*wholes, *wholes.values()}:
+        raise ValueError(f"names must be one or more of the free parameters {free}, got {asked}.")
+    return list(dict.fromkeys(name for one in asked for name in free if one in (name, wholes[name])))
+
+
+def _error_notes(fits: Sequence[Fit]) -> list[str]:
+    """Return what holds for the standard errors as a whole."""
+    curvatures = [fit.curvature for fit in fits if fit.curvature]
+    notes = [_UNMEASURED] if len(curvatures) < len(fits) else []
+    if any(fit.on_bound and np.isfinite(fit._errors).any() for fit in fits):
+        notes.append("A parameter on a bound has no standard error, and the others' errors take it as fixed.")
+    if worst := max((curvature.relative_error for curvature in curvatures), default=0):
+        notes.append(
+            f"The standard errors come from noisy or rough values, and are uncertain by {worst:.0%}."
+        )
+    return notes
 
 
 def _method(fit: Fit) -> str:
