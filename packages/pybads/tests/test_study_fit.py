@@ -360,7 +360,8 @@ def recovery():
 
 
 def test_recovery_finds_a_planted_bias(recovery):
-    assert recovery.summary().loc["mu"].tolist() == pytest.approx([0.25, 0, 0.25, 1, 0], abs=0.01)
+    columns = ["bias", "bias_sd", "rmse", "correlation", "n_on_bound"]
+    assert recovery.summary().loc["mu", columns].tolist() == pytest.approx([0.25, 0, 0.25, 1, 0], abs=0.01)
     assert np.floor(np.sort(recovery.to_frame()["true_mu"])).tolist() == [-2, -1, 0, 1]
 
 

@@ -145,5 +145,5 @@ def _noise_sd(job: Job, x: Array) -> float:
     return float(job.objective(searching=True).estimate(x, N_BOUND_REPEATS).sd[0] * np.sqrt(N_BOUND_REPEATS))
 
 
-def _moved(x: Array, index: int, value: float) -> Array:
+def _moved(x: Array, index: int | np.integer, value: float) -> Array:
     return np.where(np.arange(len(x)) == index, value, x)

@@ -155,7 +155,7 @@ def expanded(
         if name in levels:
             for level in own[name]:
                 described = params.get(level_name(name, level), param)
-                settings = {f.name: getattr(described, f.name) for f in fields(Param)} | {"by": None}
+                settings = {f.name: getattr(described, f.name) for f in fields(Param) if f.name != "by"}
                 flat[level_name(name, level)] = LevelParam(
                     **settings, name=name, level=level, levels=tuple(levels[name])
                 )

@@ -37,7 +37,7 @@ def panels(ax: Panels, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple[
     if not n:
         raise ValueError("Every parameter is fixed, so there is nothing to draw.")
     if ax is not None:
-        axes = list(np.ravel(ax))
+        axes = list(np.asarray(ax).ravel())
         if len(axes) != n:
             raise ValueError(f"ax must hold one Axes for each of the {n} panels, got {len(axes)}.")
         return axes[0].figure, axes

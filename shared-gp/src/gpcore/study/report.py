@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 MAX_ROWS = 60
+ERROR_ENDINGS = ("_se", "_sd")
 MAX_DECIMALS = 7
 """A number that needs more is written with an exponent."""
 
@@ -32,7 +33,7 @@ class Report(pd.DataFrame):
         """
         texts = pd.DataFrame({name: self._texts(name) for name in self.columns}, self.index)
         idle = [
-            name for name in self.columns if str(name).endswith(("_sd", "_se")) and (self[name] == 0).all()
+            name for name in self.columns if str(name).endswith(ERROR_ENDINGS) and (self[name] == 0).all()
         ]
         return texts.drop(columns=idle).loc[:, lambda table: (table != "").any()]
 
@@ -41,8 +42,12 @@ class Report(pd.DataFrame):
             return ["" if value is None else str(value) for value in self[name]]
         if name in self.probabilities:
             return [probability_text(value) for value in self[name]]
-        errors = {f"{column}_{end}": f"{column}_{end}" for column in self.columns for end in ("se", "sd")}
-        candidates = (self.errors.get(name), errors.get(name), f"{name}_se", f"{name}_sd")
+        is_error = str(name).endswith(ERROR_ENDINGS)
+        candidates = [
+            self.errors.get(name),
+            name if is_error else None,
+            *(f"{name}{end}" for end in ERROR_ENDINGS),
+        ]
         column = next((self[own] for own in candidates if own in self.columns), np.zeros(len(self)))
         return [number_text(value, error) for value, error in zip(self[name], column, strict=True)]
 

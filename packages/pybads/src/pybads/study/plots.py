@@ -58,7 +58,7 @@ def waterfall(fit: Result, starts: Mapping[Start, bool], ax: "Axes | None") -> "
         xlabel="Start, best first" + f" ({n_failed} failed)" * bool(n_failed),
         xlim=(0.5, len(starts) + 0.5),
     )
-    ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.update_datalim([(1, 2 * _linear_range(fit))])
     ax.autoscale_view(scalex=False)
     ax.legend(**SMALL_LEGEND)

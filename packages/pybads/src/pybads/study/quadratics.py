@@ -165,8 +165,8 @@ def _step_lengths(surface: Surface, centre: Array, axes: Array, step: float, bef
 
     It differs clearly from the length ``before``, or a kink or a quartic would confirm its own curvature.
     """
-    room = [min(surface.room(centre, axis), surface.room(centre, -axis)) / 2 for axis in axes.T]
-    lengths = np.minimum(room, step / np.maximum(1, 3 * np.linalg.norm(axes, axis=0)))
+    room = np.array([[surface.room(centre, sign * axis) for axis in axes.T] for sign in (1, -1)])
+    lengths = np.minimum(room.min(axis=0) / 2, step / np.maximum(1, 3 * np.linalg.norm(axes, axis=0)))
     return np.where(np.abs(np.log2(lengths / before)) < 1, before / 2.5, lengths)
 
 

@@ -17,6 +17,7 @@ from gpcore.study.arguments import check_level
 from gpcore.study.diagnostics import diagnostics, grouped_notes, warn
 from gpcore.study.groups import Label, listing, of_group
 from gpcore.study.params import flat_values, nested, study_names
+from gpcore.study.prediction import Predicts
 from gpcore.study.results import Results, Stored, as_groups, label_columns, report, unique_columns
 from gpcore.study.runner import open_study
 from gpcore.types import Array, Seed
@@ -43,7 +44,7 @@ ROUNDING = 1e-13
 SelfT = TypeVar("SelfT", bound="_Fitted")
 
 
-class _Fitted(Stored):
+class _Fitted(Predicts, Stored):
     """The methods that one group's fit shares with the fits of many."""
 
     _kind: ClassVar[str] = "study of fits"
@@ -341,6 +342,9 @@ class Fit(_Fitted, Maximum):
     def plot_starts(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the waterfall: each start's final distance from the best value, in order."""
         return plots.waterfall(self, {start: self.agrees(start) for start in self.starts}, ax)
+
+    def _parameter_draws(self, n: int, rng: np.random.Generator) -> Array:
+        return np.tile(self.x, (n, 1))
 
     def _notes(self) -> list[str]:
         error = f" +/- {self.log_likelihood_sd:.2f}" * (self.noise != "exact")
