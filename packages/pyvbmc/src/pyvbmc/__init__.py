@@ -1,7 +1,18 @@
 """Variational Bayesian Monte Carlo: posterior and model evidence in few evaluations."""
 
+from pyvbmc.pooling import Population, pool
 from pyvbmc.pymc import PyMCTarget
-from pyvbmc.study import Param, Posterior, Posteriors, StudyWarning, compare, infer
+from pyvbmc.study import (
+    LeaveOneOut,
+    LeaveOneOuts,
+    Param,
+    Posterior,
+    Posteriors,
+    Prediction,
+    StudyWarning,
+    compare,
+    infer,
+)
 from pyvbmc.svbmc import SVBMC
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc import VBMC
@@ -11,12 +22,17 @@ __version__ = "2.0.0"
 __all__ = [
     "SVBMC",
     "VBMC",
+    "LeaveOneOut",
+    "LeaveOneOuts",
     "Param",
+    "Population",
     "Posterior",
     "Posteriors",
+    "Prediction",
     "PyMCTarget",
     "StudyWarning",
     "VariationalPosterior",
     "compare",
     "infer",
+    "pool",
 ]

@@ -1,30 +1,35 @@
-"""What ``infer`` returns, and the comparison of models by their evidence."""
+"""What ``infer`` returns."""
 
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from gpcore.blackbox.seeds import make_rng
+from gpcore.checks import whole_number
 from gpcore.records import record
-from gpcore.study import Comparison, plots
-from gpcore.study.arguments import check_level, count_of
-from gpcore.study.comparison import compare_results
-from gpcore.study.doubts import doubts
+from gpcore.study import plots
+from gpcore.study.arguments import check_level
+from gpcore.study.diagnostics import diagnostics
 from gpcore.study.groups import label_text, of_group
-from gpcore.study.params import nearest_turn
+from gpcore.study.params import nearest_turn, study_names
+from gpcore.study.prediction import Predicts
 from gpcore.study.results import Result, Results, report
 from gpcore.types import Array, Seed
 from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.study.checking import Check, check
+from pyvbmc.study.loo import LeavesOneOut
 from pyvbmc.study.runs import Run
 from pyvbmc.study.slices import Slice, sample
 from pyvbmc.svbmc import StackedPosterior
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 N_SUMMARY_DRAWS = 40_000
@@ -32,7 +37,7 @@ N_SUMMARY_DRAWS = 40_000
 
 @record("pyvbmc.study.Posterior")
 @dataclass(eq=False, repr=False, kw_only=True)
-class Posterior(Result):
+class Posterior(Predicts, LeavesOneOut, Result):
     """One group's posterior and evidence. If it failed, its numbers are NaN and ``error`` says why."""
 
     _kind: ClassVar[str] = "study of posteriors"
@@ -53,7 +58,20 @@ class Posterior(Result):
     """Whether all runs that finished found the same posterior and evidence."""
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
-        """Return ``n`` independent draws, with a column for each parameter, the fixed ones too."""
+        """Return independent draws.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        seed : int, SeedSequence or Generator, optional
+            By default, the draws go on from the study's seed.
+
+        Returns
+        -------
+        DataFrame
+            A column for each parameter, the fixed ones too.
+        """
         import pandas as pd
 
         free = dict(zip(self.names, self._draw(n, seed).T, strict=True))
@@ -63,6 +81,9 @@ class Posterior(Result):
 
     def density(self) -> Sequence[Slice]:
         """Return the posterior as one or more slices, or raise an error that says why there is none."""
+        return self._slices()
+
+    def _slices(self) -> Sequence[Slice]:
         self.require_success()
         if self.stack is None:
             raise ValueError("Every parameter is fixed, so there is an evidence but no posterior.")
@@ -75,30 +96,38 @@ class Posterior(Result):
     def _draw(self, n: int, seed: Seed = None, balanced: bool = False) -> Array:
         """Return draws of the free parameters, (n, D). Periodic ones lie on the turn around their optimum."""
         rng = self.stack.rng if self.stack and seed is None else make_rng(seed)
-        X = sample(self.density(), count_of("n", n, least=0), rng, balanced)
+        X = sample(self._slices(), whole_number("n", n, least=0), rng, balanced)
         return np.where(self._integer, np.rint(X) + 0.0, X)  # Adding 0 turns -0 into 0.
+
+    def _parameter_draws(self, n: int, rng: np.random.Generator) -> Array:
+        return self._draw(n, rng) if self.names else np.empty((n, 0))
 
     def summary(self, level: float = 0.95) -> "pd.DataFrame":
         """Return each free parameter's mean, SD, median and central interval, with notes on the runs.
 
-        A periodic parameter's interval is not wrapped, so it may pass the bounds.
+        Parameters
+        ----------
+        level : float
+            The probability of the intervals. A periodic parameter's is not wrapped, so may pass the bounds.
         """
         columns = dict(
             zip(("mean", "sd", "median", "lower", "upper"), self._statistics(level).T, strict=True)
         )
-        runs = [run for one in self.slices for run in one.runs] if self.slices else self.runs
-        agreement = ", and they agree" * (self.runs_agree and len(runs) > 1)
-        notes = [
-            f"Log evidence {self.log_evidence:.2f} +/- {self.log_evidence_sd:.2g}.",
-            *[f"{sum(run.converged for run in runs)} of {len(runs)} runs converged{agreement}."] * bool(runs),
-            *[f"Summed over {len(self.slices)} values of the integers."] * (len(self.slices) > 1),
-            *self._fixed_note(),
-        ]
         title = f"Posterior{of_group(self.label)}, with {100 * level:g}% intervals"
-        return report(columns, title, notes * (not self.error) + doubts([self]), self.names)
+        notes = [] if self.error else self._notes()
+        return report(columns, title, notes + diagnostics([self]), self.names)
+
+    def _notes(self) -> list[str]:
+        notes = [f"Log evidence {self.log_evidence:.2f} +/- {self.log_evidence_sd:.2g}."]
+        if runs := [run for one in self.slices for run in one.runs] if self.slices else self.runs:
+            agreement = ", and they agree" if self.runs_agree and len(runs) > 1 else ""
+            notes.append(f"{sum(run.converged for run in runs)} of {len(runs)} runs converged{agreement}.")
+        if len(self.slices) > 1:
+            notes.append(f"Summed over {len(self.slices)} values of the integers.")
+        return notes + self._fixed_note()
 
     def check(
-        self, n: int = 100, *, seed: Seed = None, n_jobs: int | None = None, executor: Any = None
+        self, n: int = 100, *, seed: Seed = None, n_jobs: int | None = None, executor: Executor | None = None
     ) -> Check:
         """Test the posterior and the evidence on ``n`` fresh evaluations, by importance sampling.
 
@@ -112,13 +141,28 @@ class Posterior(Result):
             By default, it follows from the study's.
         n_jobs, executor : optional
             As in ``infer``.
+
+        Returns
+        -------
+        Check
+            The test's figures beside the posterior's. It is true if the test was passed.
         """
         return check(self, n, seed, n_jobs, executor)
 
     def plot(
-        self, n_samples: int = 50_000, truths: Mapping[str, float] | None = None, **corner_kwargs: Any
+        self, n_samples: int = 50_000, truths: Mapping[str, float] | None = None, **corner_kwargs: object
     ) -> "Figure":
-        """Return a corner plot, with any ``truths`` marked by name. Other keywords go to ``corner``."""
+        """Return a corner plot.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of draws behind it.
+        truths : dict, optional
+            Values to mark, by the parameters' names.
+        **corner_kwargs
+            Passed to ``corner.corner``.
+        """
         from pyvbmc.plotting import corner_plot
 
         draws = self._draw(n_samples, 0, balanced=True)
@@ -129,7 +173,7 @@ class Posterior(Result):
             truths = [None if np.isnan(mark) else mark for mark in marks]  # type: ignore[assignment]
         return corner_plot([draws], [{}], self.names, corner_kwargs | {"truths": truths})
 
-    def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> Any:
+    def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> "xr.DataTree":
         """Return draws of the free parameters as the one chain of an ``xarray.DataTree``, for ArviZ."""
         return to_data_tree(self.sample(n_samples, seed)[self.names].to_numpy(float), self.names)
 
@@ -149,11 +193,11 @@ class Posterior(Result):
                 row[[0, 2, 3, 4]] += param.wrap(row[0]) - row[0]
         return table
 
-    def _row(self) -> list[tuple[Any, Any]]:
-        statistics = list(zip(self.names, self._statistics(0.95), strict=True))
+    def _row(self) -> list[tuple[str, object]]:
+        means, sds = map(self._by_name, self._statistics(0.95).T[:2])
         return [
-            *((name, row[0]) for name, row in statistics),
-            *((f"{name}_sd", row[1]) for name, row in statistics),
+            *means.items(),
+            *((f"{name}_sd", sd) for name, sd in sds.items()),
             *(
                 (name, getattr(self, name))
                 for name in ("log_evidence", "log_evidence_sd", "converged", "runs_agree")
@@ -163,7 +207,7 @@ class Posterior(Result):
 
 @record("pyvbmc.study.Posteriors")
 @dataclass(eq=False, repr=False)
-class Posteriors(Results[Posterior]):
+class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
     """A mapping from each group's label to its :class:`Posterior`.
 
     In ``to_frame()``, a parameter's column holds its posterior mean, and ``NAME_sd`` its SD.
@@ -173,43 +217,33 @@ class Posteriors(Results[Posterior]):
 
     def summary(self) -> "pd.DataFrame":
         """Return ``to_frame()``, with notes on the groups whose posteriors are in doubt."""
-        return report(self.to_frame(), "Posterior means and SDs, by group", doubts(self.values()))
+        return report(self.to_frame(), "Posterior means and SDs, by group", diagnostics(self.values()))
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
         """Return ``n`` draws for each group, indexed by the group and the draw."""
         import pandas as pd
 
-        rng, by = None if seed is None else make_rng(seed), next(iter(self.values())).by
-        return pd.concat({label: one.sample(n, rng) for label, one in self.items()}, names=[*by, "draw"])
+        rng, first = None if seed is None else make_rng(seed), next(iter(self.values()))
+        draws = {label: one.sample(n, rng) for label, one in self.items()}
+        table = pd.concat(draws, names=[*(first.by or ["group"]), "draw"])
+        return table[[name for name in study_names(first.parameters) if name in table]]
 
-    def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> Any:
+    def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> "xr.DataTree":
         """Return draws as the one chain of an ``xarray.DataTree``, with an axis for the groups."""
         first = next(iter(self.values()))
-        draws = self.sample(n_samples, seed)[first.names].to_numpy(float).reshape(len(self), n_samples, -1)
-        axis = "_".join(map(str, first.by))
+        draws = self.sample(n_samples, seed)[self.names].to_numpy(float).reshape(len(self), n_samples, -1)
+        axis = "_".join(map(str, first.by)) or "group"
         return to_data_tree(
             draws.transpose(1, 2, 0).reshape(n_samples, -1),
-            variables=dict.fromkeys(first.names, (len(self),)),
-            dims=dict.fromkeys(first.names, axis),
+            variables=dict.fromkeys(self.names, (len(self),)),
+            dims=dict.fromkeys(self.names, axis),
             coords={axis: [label_text(label) if isinstance(label, tuple) else label for label in self]},
         )
 
-    def plot(self, ax: Any = None, level: float = 0.95) -> "Figure":
+    def plot(self, ax: "Axes | Sequence[Axes] | Array | None" = None, level: float = 0.95) -> "Figure":
         """Draw the groups' medians and intervals, in a panel for each parameter. ``ax`` holds their Axes."""
-        table = np.array([one._statistics(level)[:, 2:] for one in self.values()]).transpose(1, 0, 2)
-        return plots.by_group(ax, list(self), dict(zip(next(iter(self.values())).names, table, strict=True)))
-
-
-def compare(models: Mapping[Any, Any], *, check_data: bool = True) -> Comparison:
-    """Compare models by their evidence on the same data.
-
-    Parameters
-    ----------
-    models : dict
-        What ``infer`` returned for each model, by name. All must cover the same groups.
-    check_data : bool
-        Refuse posteriors whose data differ in more than the order of the rows or in extra columns.
-    """
-    return compare_results(
-        models, Posterior, "log_evidence", lambda p: (p.log_evidence, p.log_evidence_sd), check_data
-    )
+        panels = {name: np.full((len(self), 3), np.nan) for name in self.names}
+        for row, one in enumerate(self.values()):
+            for name, statistics in zip(one.names, one._statistics(level), strict=True):
+                panels[name][row] = statistics[2:]
+        return plots.by_group(ax, list(self), panels)

@@ -1,0 +1,242 @@
+"""Pooling: sample the population, run again the subjects that need it, and repeat until none does."""
+
+import math
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpcore.blackbox.storage import PathLike
+from gpcore.checks import whole_number
+from gpcore.linalg import single_blas_thread
+from gpcore.study import tables
+from gpcore.study.arguments import solver_options
+from gpcore.study.diagnostics import diagnostics, warn
+from gpcore.study.groups import Label, listing
+from gpcore.study.runner import open_study
+from gpcore.types import Array, Seed
+from pyvbmc.mixture import GaussianMixture
+from pyvbmc.pooling import sampling
+from pyvbmc.pooling.covariates import read_covariates
+from pyvbmc.pooling.likelihoods import JointLikelihood
+from pyvbmc.pooling.model import Hyperprior, Names, PopulationModel, make_model
+from pyvbmc.pooling.population import Population
+from pyvbmc.pooling.reruns import Reruns
+from pyvbmc.pooling.subjects import Subject, checked_posteriors, shrunk_posterior
+from pyvbmc.study.results import Posterior, Posteriors
+
+N_RANDOM_STARTS = 5
+NOTABLE_SHARE = 0.02
+"""A second mode of the population is worth a warning from this share of the draws on."""
+
+
+def pool(
+    posteriors: Mapping[Label, Posterior],
+    *,
+    covariates: tables.Table = None,
+    effects: Names | Mapping[str, Names] | None = None,
+    shared: Names = (),
+    correlated: bool = False,
+    hyperpriors: Mapping[str, object] | None = None,
+    max_reruns: int = 4,
+    options: Mapping[str, object] | None = None,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
+    verify: bool = True,
+    progress: bool | None = None,
+) -> Population:
+    """Infer the population that the subjects come from, and shrink each subject towards it.
+
+    In ``z = Phi^-1(prior cdf)``, the subjects' parameters are ``Normal(mu + effects, sigma)``. A subject
+    whose run says too little about where the population lies is run again there.
+
+    Parameters
+    ----------
+    posteriors : Posteriors or dict of Posterior
+        What ``infer`` returned with ``by``. If it was loaded, ``attach`` the model first.
+    covariates : table, optional
+        Numbers and categories, indexed by subject or with the column that ``by`` named.
+    effects : list of str, or dict of those by covariate, optional
+        The parameters that the covariates move. The default is all that are not shared.
+    shared : list of str
+        Parameters that have one value for all subjects.
+    correlated : bool
+        Whether to infer correlations between the parameters across subjects.
+    hyperpriors : dict, optional
+        SciPy distributions on the ``z`` scale, for a kind (``"mu"``, ``"sigma"``, ``"effect"``) or for one
+        column of ``Population.sample``, and an LKJ shape for ``"correlation"``. The defaults are N(0, 1),
+        HalfNormal(1), N(0, 1) for one level or one SD of a covariate, and 2.
+    max_reruns : int
+        The most rounds of further runs. With 0, the log-likelihood is never called.
+    options : dict, optional
+        Options for each further run of VBMC.
+    seed, n_jobs, executor, checkpoint, verify, progress : optional
+        As in ``infer``. The checkpoint may be the same folder.
+
+    Returns
+    -------
+    Population
+
+    Examples
+    --------
+    >>> import pandas as pd, pyvbmc
+    >>> trials = pd.DataFrame({"subject": list("abcd"), "y": [0.8, 1.1, 0.9, 1.2]})
+    >>> params = {"mean": pyvbmc.Param(-3, 3)}
+    >>> def log_likelihood(p, data):
+    ...     return -50 * (data["y"] - p["mean"]) ** 2
+    >>> posteriors = pyvbmc.infer(log_likelihood, params, trials, by="subject", seed=0)
+    >>> population = pyvbmc.pool(posteriors, seed=0)
+    >>> print(population.summary().loc["typical[mean]", "median"].round(1))
+    1.0
+    """
+    everyone, options = checked_posteriors(posteriors), solver_options(options)
+    max_reruns = whole_number("max_reruns", max_reruns, least=0)
+    usable = Posteriors({label: one for label, one in everyone.items() if not one.error})
+    described, design = read_covariates(covariates, next(iter(usable.values())).by, list(usable))
+    model = make_model(usable.names, described, effects, shared, correlated)
+    hierarchy = Hierarchy(model, Hyperprior(model, hyperpriors or {}), design)
+    with open_study("pool", seed, n_jobs, executor, progress, checkpoint, {}, verify) as study:
+        rng = np.random.default_rng(study.seed_for(None, "population"))
+        with single_blas_thread():  # Threads would change the rounding, and with it the draws.
+            subjects = [Subject(one, model.names, rng) for one in usable.values()]
+            reruns = Reruns(study, options, rng, may_evaluate=max_reruns > 0)
+            sample, unsettled = _settle(hierarchy, subjects, reruns, max_reruns, rng)
+            population = _population(everyone, hierarchy, subjects, sample, unsettled, rng)
+    _deliver(population)
+    return population
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """The model of a population, with its prior and its design (S, 1 + terms)."""
+
+    model: PopulationModel
+    prior: Hyperprior
+    design: Array
+
+    def sample(
+        self, subjects: Sequence[Subject], last: sampling.Sample | None, rng: np.random.Generator
+    ) -> sampling.Sample:
+        """Sample the population's posterior. After the first round, look only where its modes were."""
+        n_dims = len(self.model.names)
+        likelihood = JointLikelihood(
+            [one.likelihood.embedded(one.columns, n_dims) for one in subjects], self.design
+        )
+
+        def target(coordinates: Array) -> Array:
+            coefficients, sigma, correlations = self.model.unpack(self.prior.values(coordinates))
+            covs = sigma[:, :, None] * correlations * sigma[:, None]
+            return likelihood(coefficients, covs) + self.prior.log_density(coordinates)
+
+        starts, widths = self._starts(subjects, rng)
+        modes = sampling.laplace_mixture(target, last.modes if last else starts, widths, self.prior.lower)
+        return sampling.sample(target, modes, rng)
+
+    def _starts(self, subjects: Sequence[Subject], rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return coordinates to climb from, and the rough width of the posterior in each.
+
+        One population covers all subjects. The others are narrow, and each lies at a draw of one subject,
+        which finds the modes that subjects have in common.
+        """
+        Z = np.full((len(subjects), 1 + N_RANDOM_STARTS, len(self.model.names)), np.nan)
+        for draws, one in zip(Z, subjects, strict=True):
+            draws[:, one.columns] = one.latest.sample(len(draws), rng)[0]
+        pooled = Z.reshape(-1, Z.shape[2])
+        mean, sd, parts = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0), self.model.parts
+        values = np.zeros((Z.shape[1], len(self.prior.lower)))
+        values[:, parts["mu"]] = (
+            np.nan_to_num(np.vstack([mean, rng.choice(pooled, N_RANDOM_STARTS)]) - mean) + mean
+        )
+        values[:, parts["sigma"]] = np.outer([1] + [0.2] * N_RANDOM_STARTS, sd[self.model.varying])
+        errors = sd / self.design[:, 1:].std(axis=0)[:, None]
+        n_pairs = len(self.model.columns["correlation"])
+        errors = np.r_[sd, errors[self.model.affected], sd[self.model.varying], np.ones(n_pairs)]
+        starts = self.prior.coordinates(values)
+        widths = np.abs(self.prior.coordinates(values[:1] + errors / math.sqrt(len(subjects))) - starts[:1])[
+            0
+        ]
+        return starts, np.where(widths > 0, widths, 1).clip(max=1)
+
+    def rerun_priors(
+        self, subjects: Sequence[Subject], sample: sampling.Sample
+    ) -> dict[Subject, GaussianMixture]:
+        """Return the prior that a further run of each subject would have."""
+        coefficients, roots = self.model.gaussians(self.prior.values(sample.points))
+        between, priors = np.mean(roots @ roots.transpose(0, 2, 1), axis=0), {}
+        for subject, row in zip(subjects, self.design, strict=True):
+            means = row @ coefficients
+            priors[subject] = subject.rerun_prior(means.mean(axis=0), between + np.cov(means.T))
+        return priors
+
+
+def _settle(
+    hierarchy: Hierarchy,
+    subjects: Sequence[Subject],
+    reruns: Reruns,
+    max_reruns: int,
+    rng: np.random.Generator,
+) -> tuple[sampling.Sample, list[Label]]:
+    """Return the last round's sample, and the subjects that would still need a run."""
+    sample = hierarchy.sample(subjects, None, rng)
+    needed = reruns.needed(hierarchy.rerun_priors(subjects, sample))
+    for _ in range(max_reruns):
+        if not (pending := {subject: prior for subject, prior in needed.items() if not subject.failed}):
+            break
+        reruns.run(pending)
+        sample = hierarchy.sample(subjects, sample, rng)
+        needed = reruns.needed(hierarchy.rerun_priors(subjects, sample))
+    return sample, [subject.first.label for subject in needed]
+
+
+def _population(
+    everyone: Mapping[Label, Posterior],
+    hierarchy: Hierarchy,
+    subjects: Sequence[Subject],
+    sample: sampling.Sample,
+    unsettled: Sequence[Label],
+    rng: np.random.Generator,
+) -> Population:
+    draws = hierarchy.prior.values(sample.points)
+    coefficients, roots = hierarchy.model.gaussians(draws)
+    shrunk = {
+        subject.first.label: subject.shrunk(row @ coefficients, roots, rng)
+        for subject, row in zip(subjects, hierarchy.design, strict=True)
+    }
+    warnings = []
+    if failed := [label for label in everyone if label not in shrunk]:
+        warnings.append(f"The population and its evidence leave out {listing(failed)}, whose runs failed.")
+    if unsettled:
+        warnings.append(
+            f"The answer is not stable: the runs of {listing(unsettled)} say too little about where the "
+            "population lies. Raise max_reruns, and look at those subjects."
+        )
+    if not sample.converged:
+        warnings.append(
+            f"The population's sampler did not converge: R-hat is {sample.r_hat:.3f}, and the effective "
+            f"sample size {sample.ess:.0f}. Use fewer effects or correlations, or narrower hyperpriors."
+        )
+    if (n_modes := np.sum(sample.mode_shares > NOTABLE_SHARE)) > 1:
+        warnings.append(
+            f"The population's posterior has {n_modes} separate modes, which the summary mixes. If "
+            "parameters can swap roles or signs, choose bounds that allow only one way."
+        )
+    return Population(
+        {label: shrunk.get(label) or shrunk_posterior(one) for label, one in everyone.items()},
+        model=hierarchy.model,
+        design=hierarchy.design,
+        draws=draws,
+        log_evidence=sample.log_evidence,
+        log_evidence_sd=math.hypot(sample.log_evidence_sd, *(one.log_evidence_sd for one in subjects)),
+        ess=sample.ess,
+        r_hat=sample.r_hat,
+        converged=sample.converged and not unsettled,
+        warnings=tuple(warnings),
+        rng=rng,
+    )
+
+
+def _deliver(population: Population) -> None:
+    warn([*population.warnings, *diagnostics(population.values())])
