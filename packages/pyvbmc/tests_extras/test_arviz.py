@@ -6,7 +6,9 @@ from dataclasses import replace
 import matplotlib
 import numpy as np
 import pytest
+from scipy import stats
 
+from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.svbmc import StackedPosterior
 
 az = pytest.importorskip("arviz")
@@ -58,3 +60,15 @@ def test_corner_plot_works_beside_arviz(vp):
     """The corner library takes another path when ArviZ is installed."""
     figure = vp.plot(500, plot_style={"corner": {"labels": list("abcde"), "truths": vp.mode()}})
     assert [ax.get_xlabel() for ax in figure.axes[-4:]] == list("acde")
+
+
+def test_terms_reach_the_cross_validation_of_arviz():
+    """With a flat prior, leaving one of n normal values out predicts it with the variance n / (n - 1)."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=20)
+    draws = rng.normal(y.mean(), 20**-0.5, (4000, 1))
+    exported = to_data_tree(draws, ["mean"], log_likelihood=stats.norm.logpdf(y, draws))
+    assert dict(exported.log_likelihood.sizes) == {"chain": 1, "draw": 4000, "row": 20}
+    loo = az.loo(exported)
+    exact = stats.norm.logpdf(y, (y.sum() - y) / 19, np.sqrt(20 / 19)).sum()
+    assert (loo.elpd_loo if az.__version__.startswith("0.") else loo.elpd) == pytest.approx(exact, abs=0.1)

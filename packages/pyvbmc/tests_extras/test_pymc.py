@@ -8,6 +8,7 @@ from pyvbmc import VBMC, PyMCTarget
 from pyvbmc.pymc import UnsupportedModel
 
 pm = pytest.importorskip("pymc")
+pmd = pytest.importorskip("pymc.dims")
 az = pytest.importorskip("arviz")
 pt = pytest.importorskip("pytensor.tensor")
 QUIET = {"display": "off"}
@@ -132,6 +133,11 @@ def test_improper_prior():
         (lambda: pm.Poisson("a", 3), "int64"),
         (lambda: pm.Dirichlet("a", np.ones(3)), "Simplex"),
         (lambda: pm.Uniform("a", 0, pm.HalfNormal("b")), r"depend on \['b'\]"),
+        (lambda: pm.Wald("a", 1, 1, alpha=pm.HalfNormal("b")), r"depend on \['b'\]"),
+        (lambda: pmd.Uniform("a", 0, pmd.HalfNormal("b"), default_transform=None), "depend on"),
+        (lambda: pm.Censored("a", pm.Normal.dist(), 0, None), "mass on single values"),
+        (lambda: pmd.Censored("a", pmd.Normal.dist(), lower=0), "mass on single values"),
+        (lambda: pm.HurdleGamma("a", 0.5, 2, 1), "mass on single values"),
         (lambda: None, "no free variables"),
     ],
 )
@@ -140,3 +146,49 @@ def test_unsupported_models(build, message):
         build()
     with pytest.raises(UnsupportedModel, match=message):
         PyMCTarget(model)
+
+
+def sites(values):
+    return pmd.as_xtensor(np.array(values, dtype=float), dims="site")
+
+
+@pytest.mark.filterwarnings("ignore:No safe default transform")
+def test_limits_come_from_the_distribution_and_not_only_from_its_transform():
+    with pm.Model(coords={"site": ["north", "south"], "day": [1, 2, 3]}) as model:
+        pm.Truncated("short", pm.Gamma.dist(10, 1), upper=0.5)
+        pm.Truncated("share", pm.Beta.dist(2, 2), lower=[-1, 0.2])
+        pm.Wald("time", 1, 2, alpha=3)
+        pm.Mixture("either", [0.5, 0.5], [pm.Uniform.dist(-1, 1), pm.HalfNormal.dist()])
+        pm.Mixture("steps", [0.5, 0.5], pm.Uniform.dist([0, 1], [2, 3]), default_transform=None)
+        pm.Uniform("narrow", 2, 3, default_transform=pm.distributions.transforms.log)
+        pmd.Normal("level", 0, 1, dims=("site", "day"))
+        pmd.HalfNormal("scale", 1, dims="site")
+        pmd.TruncatedNormal("floor", 0, 1, lower=sites([1, 2]), dims=("site", "day"))
+    target = PyMCTarget(model, seed=0, setup_budget=1)
+    expected = {
+        "short": (0, 0.5),
+        "share": ([0, 0.2], 1),
+        "time": (3, np.inf),
+        "either": (-1, np.inf),
+        "steps": (0, 3),
+        "narrow": (2, 3),
+        "level": (-np.inf, np.inf),
+        "scale": (0, np.inf),
+        "floor": ([[1], [2]], np.inf),
+    }
+    for name, ends in expected.items():
+        assert all(np.all(ours == end) for ours, end in zip(target.support[name], ends, strict=True)), name
+    for x in (target.x0, target.plb, target.pub):
+        assert np.isfinite(target.log_joint(x))
+
+
+def test_a_model_written_with_dims_has_its_evidence_and_labels():
+    with pm.Model(coords={"site": ["north", "south"]}) as model:
+        level = pmd.Normal("level", 0, 1, dims="site")
+        pmd.Normal("reading", level, 1, observed=sites(READINGS))
+        pm.Wald("time", 1, 2, alpha=3)
+        pm.Truncated("short", pm.Gamma.dist(2, 1), upper=3)
+    target = PyMCTarget(model, seed=0)
+    vp, results = VBMC(target, options=QUIET, seed=0).optimize()
+    assert results["log_evidence"] == pytest.approx(stats.norm.logpdf(READINGS, 0, np.sqrt(2)).sum(), abs=0.1)
+    assert target.to_arviz(vp).posterior["level"].sel(site="north").mean() == pytest.approx(0.4, abs=0.1)

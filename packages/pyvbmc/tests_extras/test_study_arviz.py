@@ -17,7 +17,9 @@ def test_each_group_and_parameter_keeps_its_own_draws():
     params = {"up": Param(-5, 5), "held": Param(fixed=1), "down": Param(-5, 5)}
     data = pd.DataFrame({"subject": ["b", "a", "c"], "centre": [2, 1, 3]})
     posteriors = pyvbmc.infer(log_likelihood, params, data, by="subject", n_runs=1, seed=0)
-    means = posteriors.to_arviz(500, seed=0)["posterior"].to_dataset().mean(["chain", "draw"])
-    assert means["up"].to_series().to_dict() == pytest.approx({"a": 1, "b": 2, "c": 3}, abs=0.05)
-    assert means["down"].sel(subject="b") == pytest.approx(-2, abs=0.05)
+    draws = posteriors.to_arviz(500, seed=0)["posterior"]
+    assert draws["up"].mean(["chain", "draw"]).to_series().to_dict() == pytest.approx(
+        {"a": 1, "b": 2, "c": 3}, abs=0.05
+    )
+    assert draws["down"].sel(subject="b").mean() == pytest.approx(-2, abs=0.05)
     assert set(posteriors["a"].to_arviz(10)["posterior"].data_vars) == {"up", "down"}

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from pyvbmc import VariationalPosterior
+from pyvbmc import VBMC, VariationalPosterior
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
 
@@ -52,3 +53,16 @@ def test_draws_stay_strictly_inside(dtype):
     assert distribution.log_prob(x).isfinite().all()
     with pytest.raises(ValueError, match="dtype"):
         vp.to_torch(dtype=torch.int64)
+
+
+def test_a_variable_that_is_warped_by_its_prior():
+    options = {"display": "off", "max_fun_evals": 15}
+    vp = VBMC(lambda x: -x[0], [1], 0, None, 0.3, 3, options, prior=[stats.gamma(2)], seed=0).optimize()[0]
+    x = np.array([[0.1], [1.0], [3.0]])
+    points, distribution = torch.tensor(x, requires_grad=True), vp.to_torch()
+    values = distribution.log_prob(points)
+    assert values.detach().numpy() == pytest.approx(vp.log_pdf(x)[:, 0])
+    expected = (vp.log_pdf(x + 1e-6) - vp.log_pdf(x - 1e-6)) / 2e-6
+    assert torch.autograd.grad(values.sum(), points)[0].numpy() == pytest.approx(expected, abs=1e-5)
+    torch.manual_seed(0)
+    assert distribution.sample((20000,)).mean().item() == pytest.approx(vp.moments().item(), abs=0.02)

@@ -35,26 +35,7 @@ def add_to_diagonal(K: Array, values: Array | float) -> None:
     K.flat[:: len(K) + 1] += values
 
 
-class _ThreadLimit:
-    """BLAS's thread count is global, so overlapping users share one limit and the last one lifts it."""
-
-    def __init__(self) -> None:
-        self.lock, self.users, self.limit = threading.Lock(), 0, ExitStack()
-
-    def acquire(self) -> None:
-        with self.lock:
-            if self.users == 0:
-                self.limit.enter_context(_blas().limit(limits=1))
-            self.users += 1
-
-    def release(self) -> None:
-        with self.lock:
-            self.users -= 1
-            if self.users == 0:
-                self.limit.close()
-
-
-_LIMIT = _ThreadLimit()
+_LIMIT_HOLDER = threading.RLock()
 
 
 @cache
@@ -64,9 +45,13 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
-    """Run BLAS on one thread: on small matrices, waking more takes longer than the work."""
-    _LIMIT.acquire()
-    try:
+    """Run BLAS on one thread: on small matrices, waking more takes longer than the work.
+
+    The count is global, and only the thread that lowered it can restore it. So one thread at a time
+    holds the limit, and the others work under that.
+    """
+    with ExitStack() as stack:
+        if _LIMIT_HOLDER.acquire(blocking=False):
+            stack.callback(_LIMIT_HOLDER.release)
+            stack.enter_context(_blas().limit(limits=1))
         yield
-    finally:
-        _LIMIT.release()

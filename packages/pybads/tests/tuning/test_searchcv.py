@@ -6,6 +6,7 @@ from scipy import stats
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.datasets import make_classification
 from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, KFold, RandomizedSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -124,3 +125,23 @@ def test_the_space_goes_by_either_name(name):
     assert search.fit(X, Y).best_params_ == {"b": 7}
     with pytest.raises(TypeError, match="once"):
         SearchCV(Known(), {"b": [5]}, space={"b": [7]}).fit(X, Y)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_callbacks_hear_of_every_fit(batch_size):
+    pytest.importorskip("sklearn.callback")
+    ended = []
+
+    class Listener:
+        def setup(self, estimator, context):
+            pass
+
+        teardown = on_fit_task_begin = setup
+
+        def on_fit_task_end(self, estimator, context):
+            ended.append(context.task_name)
+
+    X, y = np.arange(12.0)[:, None], np.arange(12.0)
+    search = SearchCV(Ridge(), {"alpha": stats.loguniform(0.1, 10)}, n_iter=3, batch_size=batch_size, cv=2)
+    search.set_callbacks(Listener()).fit(X, y)
+    assert (ended.count("candidate-split-evaluation"), ended.count("search")) == (3 * 2, 1)

@@ -1,8 +1,8 @@
-"""Draws as an ``xarray.DataTree``, the container of ArviZ 1."""
+"""Draws as ArviZ takes them: an ``xarray.DataTree`` from release 1 on, and before that ``InferenceData``."""
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -10,28 +10,43 @@ from gpcore.types import Array
 from pyvbmc.arguments import as_count, as_names
 from pyvbmc.extras import require
 
+if TYPE_CHECKING:
+    from xarray import Dataset, DataTree
+
+Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
+Dims: TypeAlias = Mapping[str, str | Sequence[str]]
+Coords: TypeAlias = Mapping[str, Sequence[object]]
+
 
 def to_data_tree(
     draws: Array,
     var_names: Sequence[str] | None = None,
-    variables: Mapping[str, Any] | None = None,
-    dims: Mapping[str, Any] | None = None,
-    coords: Mapping[str, Any] | None = None,
+    variables: Shapes | None = None,
+    dims: Dims | None = None,
+    coords: Coords | None = None,
     space: str = "original",
-) -> Any:
-    """Return ``draws`` (n, D) as one chain, in scalars called ``var_names`` or arrays of given shapes."""
+    log_likelihood: Array | None = None,
+) -> "DataTree":
+    """Return ``draws`` (n, D) as one chain, in scalars called ``var_names`` or arrays of given shapes.
+
+    ``log_likelihood`` (n, rows) holds the terms at each draw. They become ``terms``, with the axis ``row``.
+    """
     arviz = require("arviz")
     shapes = _shapes(draws.shape[1], var_names, variables)
-    dims = {name: [axes] if isinstance(axes, str) else list(axes) for name, axes in (dims or {}).items()}
-    _check_labels(shapes, dims)
-    tree = arviz.from_dict(
-        {"posterior": {name: block[None] for name, block in split_columns(draws, shapes).items()}},
-        sample_dims=["chain", "draw"],
-        dims=dims,
-        coords=dict(coords or {}),
-    )
-    tree["posterior"].attrs.update(inference_library="pyvbmc", parameter_space=space)
-    return tree
+    axes = {name: [own] if isinstance(own, str) else list(own) for name, own in (dims or {}).items()}
+    _check_labels(shapes, axes)
+
+    def group(arrays: Mapping[str, Array], axes: Mapping[str, list[str]]) -> "Dataset":
+        chain = {name: array[None] for name, array in arrays.items()}
+        own_axes = {"sample_dims": ["chain", "draw"]} if has_trees else {}  # ArviZ 1 lets users change these.
+        return arviz.dict_to_dataset(chain, dims=axes, coords=dict(coords or {}), **own_axes)
+
+    has_trees = not arviz.__version__.startswith("0.")
+    groups = {"posterior": group(split_columns(draws, shapes), axes)}
+    groups["posterior"].attrs.update(inference_library="pyvbmc", parameter_space=space)
+    if log_likelihood is not None:
+        groups["log_likelihood"] = group({"terms": log_likelihood}, {"terms": ["row"]})
+    return require("xarray").DataTree.from_dict(groups) if has_trees else arviz.InferenceData(**groups)
 
 
 def split_columns(points: Array, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
@@ -43,7 +58,7 @@ def split_columns(points: Array, shapes: Mapping[str, tuple[int, ...]]) -> dict[
     }
 
 
-def _shapes(D: int, var_names: Any, variables: Mapping[str, Any] | None) -> dict[str, tuple[int, ...]]:
+def _shapes(D: int, var_names: Sequence[str] | None, variables: Shapes | None) -> dict[str, tuple[int, ...]]:
     if variables is None:
         names = [f"x_{i}" for i in range(D)] if var_names is None else as_names(var_names, D, "var_names")
         return dict.fromkeys(names, ())
@@ -58,7 +73,7 @@ def _shapes(D: int, var_names: Any, variables: Mapping[str, Any] | None) -> dict
     return shapes
 
 
-def _check_labels(shapes: Mapping[str, tuple[int, ...]], dims: Mapping[str, list[Any]]) -> None:
+def _check_labels(shapes: Mapping[str, tuple[int, ...]], dims: Mapping[str, list[str]]) -> None:
     for name, axes in dims.items():
         if name not in shapes or len(axes) != len(shapes[name]):
             raise ValueError(f"dims[{name!r}] must name each axis of a variable in {shapes}, got {axes}.")

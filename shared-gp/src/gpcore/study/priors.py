@@ -4,11 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.types import Array
+
+Distribution: TypeAlias = Any
+"""One of SciPy's, of the older or the newer kind, or one of ``pyvbmc.priors``. They share no base class."""
 
 CENTRAL = np.array([0.1, 0.9])
 """The quantiles that stand in for a plausible range."""
@@ -23,15 +27,15 @@ class CutPrior:
     upper: float
     central: tuple[float, float]
     log_mass: float
-    log_uncut: Callable[[Any], Any] | None = None
+    log_uncut: Callable[[ArrayLike], Array] | None = None
     """``None`` if the prior is flat."""
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: ArrayLike) -> Array:
         """Return the log density at a value, or at each of an array, within the bounds."""
         return (np.zeros(np.shape(x)) if self.log_uncut is None else self.log_uncut(x)) - self.log_mass
 
 
-def cut_prior(prior: Any, lower: float, upper: float, integer: bool) -> CutPrior:
+def cut_prior(prior: Distribution, lower: float, upper: float, integer: bool) -> CutPrior:
     """Return ``prior`` on the part of its support within the bounds. ``None`` is flat."""
     if prior is None:
         width = upper - lower + integer
@@ -41,8 +45,7 @@ def cut_prior(prior: Any, lower: float, upper: float, integer: bool) -> CutPrior
     lower, upper = max(lower, low), min(upper, high)
     if integer:
         lower, upper = float(np.ceil(lower)), float(np.floor(upper))
-    # SciPy's newer distributions have both methods; a continuous one puts no mass on any single value.
-    discrete = hasattr(prior, "pmf") and (not hasattr(prior, "pdf") or prior.pmf(prior.median()) > 0)
+    discrete = _is_discrete(prior)
     if discrete and not integer:
         raise ValueError("The prior is discrete. Pass integer=True, or choose a continuous prior.")
     log_uncut = prior.logpmf if discrete else getattr(prior, "logpdf", partial(_log_pdf, prior))
@@ -59,7 +62,16 @@ def cut_prior(prior: Any, lower: float, upper: float, integer: bool) -> CutPrior
     return CutPrior(lower, upper, (central[0], central[1]), math.log(mass), log_uncut)
 
 
-def _support(prior: Any) -> tuple[float, float]:
+def _is_discrete(prior: Distribution) -> bool:
+    """SciPy's newer distributions all have both ``pmf`` and ``pdf``, but the wrong one may never return."""
+    if hasattr(prior, "pmf") and hasattr(prior, "pdf"):
+        return any(
+            cls.__name__ == "DiscreteDistribution" for cls in type(prior).__mro__
+        )  # It is not exported.
+    return hasattr(prior, "pmf")
+
+
+def _support(prior: Distribution) -> tuple[float, float]:
     try:
         low, high = (float(np.asarray(end).item()) for end in prior.support())
         if low < high:
@@ -72,11 +84,12 @@ def _support(prior: Any) -> tuple[float, float]:
     )
 
 
-def _log_pdf(prior: Any, x: Any) -> Array:
+def _log_pdf(prior: Distribution, x: ArrayLike) -> Array:
     return np.reshape(prior.log_pdf(np.reshape(x, (-1, 1))), np.shape(x))
 
 
-def _by_cdf(prior: Any, lower: float, upper: float) -> tuple[float, Array]:
+@np.errstate(invalid="ignore", divide="ignore")  # SciPy warns at the ends of a transformed support.
+def _by_cdf(prior: Distribution, lower: float, upper: float) -> tuple[float, Array]:
     """Measure from the nearer tail, since ``1 - cdf`` has no digits left far out in the upper one."""
     frozen = hasattr(prior, "ppf")
     if prior.cdf(lower) < 0.5:
@@ -87,7 +100,7 @@ def _by_cdf(prior: Any, lower: float, upper: float) -> tuple[float, Array]:
     return abs(last - first), inverse(first + CENTRAL * (last - first))
 
 
-def _by_summing(log_density: Callable[[Any], Any], lower: float, upper: float) -> tuple[float, Array]:
+def _by_summing(log_density: Callable[[ArrayLike], Array], lower: float, upper: float) -> tuple[float, Array]:
     if upper - lower > MAX_INTEGERS:
         raise ValueError(
             f"With a continuous prior, an integer may take at most {MAX_INTEGERS:,} values. "
@@ -98,7 +111,7 @@ def _by_summing(log_density: Callable[[Any], Any], lower: float, upper: float) -
     return sums[-1], values[np.searchsorted(sums, CENTRAL * sums[-1])]
 
 
-def _by_integrating(prior: Any, lower: float, upper: float) -> tuple[float, Array]:
+def _by_integrating(prior: Distribution, lower: float, upper: float) -> tuple[float, Array]:
     """Split the range at the prior's own draws, so that quadrature cannot step over its peak."""
     from scipy.integrate import quad
 

@@ -2,13 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
-from sklearn.model_selection import ParameterSampler, RandomizedSearchCV
+from sklearn.model_selection import BaseCrossValidator, ParameterSampler, RandomizedSearchCV
 from sklearn.utils import check_random_state
 
 from pybads.tuning.gp import GPOptimizer
@@ -16,6 +19,17 @@ from pybads.tuning.parameter import Parameter
 from pybads.tuning.problem import Observation, OptimizationProblem
 from pybads.tuning.space import MAX_INDICATORS, Sample
 from pybads.tuning.validation import check_count, is_number
+
+if TYPE_CHECKING:
+    from sklearn.callback import CallbackContext
+
+Results: TypeAlias = dict[str, Any]
+"""Columns as in ``cv_results_``, or the outcome of one fit."""
+Evaluate: TypeAlias = Callable[..., Results]
+Values: TypeAlias = Any
+"""What one parameter may take: a list, or anything with ``rvs``."""
+Space: TypeAlias = Mapping[str, Values] | Sequence[Mapping[str, Values]]
+Reader: TypeAlias = Callable[..., object]
 
 TAIL = 1e-4  # The share of a distribution that is left out at each end, which may be infinite.
 N_STAND_INS = 1000
@@ -48,19 +62,19 @@ class SearchCV(RandomizedSearchCV):
 
     def __init__(
         self,
-        estimator: Any,
-        param_distributions: Any = None,
+        estimator: BaseEstimator,
+        param_distributions: Space | None = None,
         *,
-        space: Any = None,
+        space: Space | None = None,
         n_iter: int = 10,
         batch_size: int = 1,
-        scoring: Any = None,
+        scoring: object = None,
         n_jobs: int | None = None,
-        refit: Any = True,
-        cv: Any = None,
+        refit: bool | str | Callable[[Results], int] = True,
+        cv: int | BaseCrossValidator | Iterable[object] | None = None,
         verbose: int = 0,
         pre_dispatch: int | str = "2*n_jobs",
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         error_score: float | str = np.nan,
         return_train_score: bool = False,
     ) -> None:
@@ -80,7 +94,9 @@ class SearchCV(RandomizedSearchCV):
             return_train_score=return_train_score,
         )
 
-    def _run_search(self, evaluate_candidates: Callable[..., dict[str, Any]]) -> None:
+    def _run_search(
+        self, evaluate_candidates: Evaluate, *, callback_ctx: "CallbackContext | None" = None
+    ) -> None:
         batch_size = check_count("batch_size", self.batch_size, 1)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31, size=4))
         if (self.space is None) == (self.param_distributions is None):
@@ -90,24 +106,44 @@ class SearchCV(RandomizedSearchCV):
         branches = [_Branch(space, self.n_iter // len(spaces), rng) for space in spaces]
         cv = _FixedSplits(self.cv) if hasattr(self.cv, "split") else None
         self._ledger = ledger = _Ledger()
+        n_candidates = int(min(self.n_iter, sum(branch.n_left for branch in branches)))
+        n_batches = n_candidates if batch_size == 1 else None  # Larger batches may be cut short.
         try:
-            while (branch := _next_branch(branches, self.n_iter)) is not None:
-                size = min(batch_size, self.n_iter - ledger.count, branch.n_left)
-                samples = branch.optimizer.suggest(int(size))
-                scores = self._score(evaluate_candidates, [branch.candidate(s) for s in samples], cv)
-                for sample, score in zip(samples, scores, strict=True):
-                    branch.problem.add_observation(Observation(sample, -score))
+            with self._task(callback_ctx, task_name="search", max_subtasks=n_batches) as search:
+                while (branch := _next_branch(branches, self.n_iter)) is not None:
+                    size = int(min(batch_size, self.n_iter - ledger.count, branch.n_left))
+                    samples = branch.optimizer.suggest(size)
+                    fits = {"max_subtasks": size * self.n_splits_, "sequential_subtasks": False}
+                    with self._task(search, task_name="batch", **fits) as batch:
+                        evaluate = partial(
+                            evaluate_candidates, cv=cv, **({"callback_ctx": batch} if batch else {})
+                        )
+                        scores = self._score(evaluate, [branch.candidate(sample) for sample in samples])
+                    for sample, score in zip(samples, scores, strict=True):
+                        branch.problem.add_observation(Observation(sample, -score))
             ledger.close(self._format_results)
         finally:
             del self._ledger
 
-    def _score(self, evaluate: Callable[..., dict[str, Any]], candidates: list[Sample], cv: Any) -> Any:
+    @contextmanager
+    def _task(
+        self, parent: "CallbackContext | None", **details: object
+    ) -> Iterator["CallbackContext | None"]:
+        """Tell the callbacks of a step of the search. Before scikit-learn 1.9 there are none."""
+        if parent is None:
+            yield None
+            return
+        context = parent.subcontext(**details).call_on_fit_task_begin(estimator=self)
+        yield context
+        context.call_on_fit_task_end(estimator=self)
+
+    def _score(self, evaluate: Evaluate, candidates: list[Sample]) -> Sequence[float]:
         ledger = self._ledger
         first, ledger.count = ledger.count, ledger.count + len(candidates)
         try:
             with warnings.catch_warnings():  # Said once, at the end, and not after every candidate.
                 warnings.filterwarnings("ignore", "One or more of the .* scores are non-finite")
-                ledger.results = evaluate(candidates, cv=cv)
+                ledger.results = evaluate(candidates)
         except ValueError as error:
             if self.error_score == "raise" or "fits failed" not in str(error):
                 raise
@@ -119,11 +155,15 @@ class SearchCV(RandomizedSearchCV):
         return ledger.results[guide if guide in means else means[0]][first:]
 
     def _format_results(
-        self, candidate_params: list[Sample], n_splits: int, out: list[Any], more_results: Any = None
-    ) -> dict[str, Any]:
+        self,
+        candidate_params: list[Sample],
+        n_splits: int,
+        out: list[Results],
+        more_results: Results | None = None,
+    ) -> Results:
         """Put back the candidates whose every fit failed, of which scikit-learn keeps no record."""
         self._ledger.scored = candidate_params, n_splits, out
-        blank: dict[str, Any] = {"fit_time": 0.0, "score_time": 0.0}
+        blank: Results = {"fit_time": 0.0, "score_time": 0.0}
         for key in {"test_scores", "train_scores"} & set(out[0]):
             several = isinstance(out[0][key], dict)
             blank[key] = dict.fromkeys(out[0][key], self.error_score) if several else self.error_score
@@ -141,10 +181,10 @@ class _Ledger:
         self.count = 0
         self.failed: dict[int, Sample] = {}
         self.error: ValueError | None = None
-        self.scored: tuple[Any, ...] = ()
-        self.results: dict[str, Any] = {}  # The very dict that becomes cv_results_.
+        self.scored: tuple[object, ...] = ()
+        self.results: Results = {}  # The very dict that becomes cv_results_.
 
-    def close(self, format_results: Callable[..., dict[str, Any]]) -> None:
+    def close(self, format_results: Evaluate) -> None:
         if self.error is not None:
             if not self.scored:
                 raise self.error
@@ -159,11 +199,11 @@ class _Ledger:
 class _FixedSplits:
     """Gives every candidate the same folds, even if the splitter shuffles without a seed."""
 
-    def __init__(self, splitter: Any) -> None:
+    def __init__(self, splitter: BaseCrossValidator) -> None:
         self.splitter = splitter
-        self.splits: list[Any] = []
+        self.splits: list[object] = []
 
-    def split(self, *data: Any, **metadata: Any) -> list[Any]:
+    def split(self, *data: object, **metadata: object) -> list[object]:
         self.splits = self.splits or list(self.splitter.split(*data, **metadata))
         return self.splits
 
@@ -171,7 +211,7 @@ class _FixedSplits:
 class _Branch:
     """The search within one dict of distributions."""
 
-    def __init__(self, space: Mapping[str, Any], budget: int, rng: np.random.Generator) -> None:
+    def __init__(self, space: Mapping[str, Values], budget: int, rng: np.random.Generator) -> None:
         translated = [_translate(name, space[name], rng) for name in sorted(space)]
         self.readers = {parameter.name: reader for parameter, reader in translated}
         parameters = [parameter for parameter, _ in translated]
@@ -203,7 +243,7 @@ def _next_branch(branches: list[_Branch], n_iter: int) -> _Branch | None:
     return min(unfinished, key=lambda branch: len(branch.problem.observations))
 
 
-def _translate(name: str, values: Any, rng: np.random.Generator) -> tuple[Parameter, Callable[[Any], Any]]:
+def _translate(name: str, values: Values, rng: np.random.Generator) -> tuple[Parameter, Reader]:
     """A parameter that stands for a distribution or a list, and the map from its values to theirs."""
     if getattr(getattr(values, "dist", None), "name", None) == "randint":
         low, high = map(int, values.support())
@@ -218,7 +258,7 @@ def _translate(name: str, values: Any, rng: np.random.Generator) -> tuple[Parame
     return _indexed(name, listed, ordered=False)
 
 
-def _stand_ins(distribution: Any, rng: np.random.Generator) -> list[Any]:
+def _stand_ins(distribution: Values, rng: np.random.Generator) -> list[Values]:
     """Values that stand for a discrete distribution, or for one that can only be sampled."""
     if hasattr(distribution, "ppf"):
         quantiles = distribution.ppf(np.linspace(TAIL, 1 - TAIL, N_STAND_INS))
@@ -230,7 +270,7 @@ def _stand_ins(distribution: Any, rng: np.random.Generator) -> list[Any]:
     return list({repr(draw): draw for draw in draws}.values())[:MAX_INDICATORS]
 
 
-def _indexed(name: str, values: Any, ordered: bool) -> tuple[Parameter, Callable[[Any], Any]]:
+def _indexed(name: str, values: Values, ordered: bool) -> tuple[Parameter, Reader]:
     if ordered and len(values) > 2:
         return Parameter(name, "uniform", {"low": 0, "high": len(values), "step": 1}), values.__getitem__
     return Parameter(name, "categorical", {"values": range(len(values))}), values.__getitem__

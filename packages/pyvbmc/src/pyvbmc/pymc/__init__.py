@@ -1,6 +1,6 @@
 """PyMC models as targets for VBMC. PyMC itself is imported only when a target is made."""
 
-from pyvbmc.pymc.graph import UnsupportedModel
+from pyvbmc.pymc.support import UnsupportedModel
 from pyvbmc.pymc.target import PyMCTarget
 
 __all__ = ["PyMCTarget", "UnsupportedModel"]

@@ -5,18 +5,23 @@ All values here are in the model's own coordinates, without PyMC's transforms.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpcore.types import Array
 from pyvbmc.extras import require
+from pyvbmc.pymc.support import UnsupportedModel, support
+
+if TYPE_CHECKING:
+    from pymc import Model
+    from pymc.logprob.transforms import Transform
+    from pytensor.graph import Variable as Symbol
+
+Compiled = Callable[..., Any]
+"""A function of the values of all free variables."""
 
 N_PRIOR_DRAWS = 200
-
-
-class UnsupportedModel(ValueError):
-    """A PyMC model has a variable that VBMC cannot infer."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +32,13 @@ class Variable:
     initial: Array
     lower: Array
     upper: Array
-    transform: Any
+    transform: "Transform"
 
 
 class Graph:
     """A copy of a model, which later changes to its data do not reach."""
 
-    def __init__(self, model: Any, rng: np.random.Generator) -> None:
+    def __init__(self, model: "Model", rng: np.random.Generator) -> None:
         pm = require("pymc")
         from pymc.initial_point import make_initial_point_fn
         from pymc.model.transform.conditioning import remove_value_transforms
@@ -43,11 +48,9 @@ class Graph:
             raise TypeError(f"model must be a pymc.Model, got {model!r:.200}.")
         if not model.free_RVs:
             raise UnsupportedModel("The model has no free variables, so there is nothing to infer.")
-        supports = [_support(rv, model) for rv in model.free_RVs]
         initial = make_initial_point_fn(model=model, return_transformed=False)(int(rng.integers(2**31)))
         self.variables = [
-            Variable(rv.name, *np.broadcast_arrays(initial[rv.name], lower, upper), transform)  # type: ignore[call-arg]
-            for rv, (lower, upper, transform) in zip(model.free_RVs, supports, strict=True)
+            _variable(rv, model.rvs_to_transforms[rv], initial[rv.name]) for rv in model.free_RVs
         ]
         initial_values = model.rvs_to_initial_values
         model.rvs_to_initial_values = dict.fromkeys(initial_values)  # PyMC cannot copy a model that has any.
@@ -58,11 +61,11 @@ class Graph:
         self._rvs = [self.model[variable.name] for variable in self.variables]
         self._inputs = [self.model.rvs_to_values[rv] for rv in self._rvs]
 
-    def compile_log_density(self) -> Callable[..., Any]:
+    def compile_log_density(self) -> Compiled:
         """Return the log joint as a function of the variables' values."""
         return self._compile(self.model.logp())
 
-    def compile_gradient(self) -> Callable[..., Any] | None:
+    def compile_gradient(self) -> Compiled | None:
         """Return a function that gives the log joint and then its gradients, if the model has them."""
         from pytensor.gradient import NullTypeGradError, grad
 
@@ -80,42 +83,23 @@ class Graph:
             return None
         return {variable.name: values for variable, values in zip(self.variables, draws, strict=True)}
 
-    def _compile(self, outputs: Any) -> Callable[..., Any]:
+    def _compile(self, outputs: "Symbol | list[Symbol]") -> Compiled:
         return self.model.compile_fn(outputs, inputs=self._inputs, point_fn=False, on_unused_input="ignore")
 
 
-def _support(rv: Any, model: Any) -> tuple[Any, Any, Any]:
-    """Return the ends of a variable's support, and the transform that tells of them."""
-    from pymc.distributions.transforms import _default_transform
-    from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
+def _variable(rv: "Symbol", transform: "Transform | None", initial: Array) -> Variable:
+    from pymc.distributions.transforms import Interval, log
 
-    if rv.dtype != "float64":
-        raise UnsupportedModel(
-            f"{rv.name} has the type {rv.dtype}, and VBMC needs continuous float64 variables. "
-            "Marginalise a discrete variable out."
+    lower, upper = support(rv, transform, initial.shape)
+    if not np.all(lower < upper):
+        raise UnsupportedModel(f"{rv.name} can take no value: its limits are {lower} and {upper}.")
+    # PyMC's own start may lie outside limits that its transform does not know of.
+    with np.errstate(invalid="ignore"):
+        inside = np.where(
+            np.isinf(upper), lower + 1, np.where(np.isinf(lower), upper - 1, (lower + upper) / 2)
         )
-    transform = model.rvs_to_transforms[rv] or _default_transform(rv.owner.op, rv)
-    if transform is None:
-        return -np.inf, np.inf, None
-    if isinstance(transform, LogTransform | LogOddsTransform):
-        return 0.0, np.inf if isinstance(transform, LogTransform) else 1.0, transform
-    if isinstance(transform, IntervalTransform):
-        lower, upper = transform.args_fn(*rv.owner.inputs)
-        return _limit(lower, -np.inf, rv, model), _limit(upper, np.inf, rv, model), transform
-    raise UnsupportedModel(
-        f"{rv.name} has the transform {type(transform).__name__}, and only log, log-odds and interval are "
-        "supported. Write it as a function of variables that have those."
-    )
-
-
-def _limit(end: Any, default: float, rv: Any, model: Any) -> Array:
-    from pytensor.graph import ancestors
-    from pytensor.tensor import as_tensor
-
-    end = as_tensor(default if end is None else end)
-    if parents := set(ancestors([end])) & set(model.basic_RVs):
-        raise UnsupportedModel(
-            f"The limits of {rv.name} depend on {sorted(parent.name for parent in parents)}. "
-            "Give it fixed limits, and rescale it in a Deterministic."
-        )
-    return np.array(end.eval(mode="FAST_COMPILE"), dtype=float)
+    initial = np.where((initial <= lower) | (upper <= initial), inside, initial)
+    is_log = np.all(lower == 0) and np.isinf(upper).all()
+    if transform is None or (transform.name == "log" and not is_log):
+        transform = log if is_log else Interval(bounds_fn=lambda *_: (lower, upper))
+    return Variable(rv.name, initial, lower, upper, transform)

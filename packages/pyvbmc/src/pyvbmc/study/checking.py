@@ -36,7 +36,6 @@ TOLERANCE = 0.15
 """An error matters beyond this, in log units for the evidence and the SDs, and in SDs for the means,"""
 N_ERRORS = 2.5
 """and is believed beyond that and this many of the test's own standard errors."""
-MAX_K = 0.7
 MIN_ESS = 15
 
 
@@ -179,7 +178,7 @@ def _discrepancy(
     error = np.fmax(
         np.sqrt(np.mean(np.nan_to_num(resampled - resampled.mean(axis=0)) ** 2, axis=0)), expected.std(axis=0)
     )
-    k_limit = np.fmax(MAX_K, np.quantile(expected[:, -1], 0.99))
+    k_limit = np.fmax(psis.k_limit(n), np.quantile(expected[:, -1], 0.99))
     # The shape ignores scale: it can be large for ratios that hardly differ, and then does no harm.
     heavy = actual[-1] > k_limit and _diagnostics(observed)[1] < _diagnostics(predicted)[1] / 2
     return (actual - expected.mean(axis=0))[:-1], error[:-1], bool(heavy)

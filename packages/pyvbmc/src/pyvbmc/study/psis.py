@@ -15,6 +15,11 @@ MIN_TAIL = 5
 PRIOR_COUNT = 10
 
 
+def k_limit(n_draws: int) -> float:
+    """Return the largest ``k`` at which this many draws give a reliable estimate."""
+    return min(1 - 1 / math.log10(n_draws), 0.7)
+
+
 def smooth(log_ratios: Array) -> tuple[Array, float]:
     """Return the smoothed log ratios and ``k``, which is NaN if the tail is all ties or zeros."""
     n, top = len(log_ratios), log_ratios.max()
