@@ -103,8 +103,8 @@ def test_a_run_killed_in_calls_and_writes_ends_as_the_unbroken_one(tmp_path, unb
         finished += process.stdout.splitlines()[: count - 1]
     resumed = make(fun := Interrupted())
     resumed.optimize(checkpoint=tmp_path / "run")
-    assert finished + list(map(str, fun.calls[1:])) == list(map(str, unbroken.fun.calls))
-    assert str(fun.calls[0]) in finished
+    assert finished + list(map(str, fun.calls[3:])) == list(map(str, unbroken.fun.calls))
+    assert all(str(x) in finished for x in fun.calls[:3])  # The check of the target.
     assert_same_run(resumed, unbroken)
 
 
@@ -137,7 +137,7 @@ def test_an_unseeded_run_with_a_random_start_resumes(tmp_path):
 
 def test_evaluations_are_kept_when_the_engine_no_longer_asks_for_the_same_points(tmp_path, monkeypatch):
     interrupt(make(first := Interrupted(at=20)), checkpoint=tmp_path / "run")
-    monkeypatch.setattr("pybads.engine.descent._BETA_WIDE", 0.1)
+    monkeypatch.setattr("pybads.search.trust_region._GROW", 1.3)
     resumed = make(second := Interrupted())
     result = resumed.optimize(checkpoint=tmp_path / "run", verify=False)
     assert result.fval < 1e-2

@@ -7,8 +7,8 @@ the last snapshot and the evaluations after it rebuild the run exactly.
 
 import base64
 import math
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,11 @@ from gpcore.blackbox import storage
 from gpcore.blackbox.journal import CheckpointError, Journal
 from gpcore.blackbox.log import EvaluationLog
 from gpcore.blackbox.run import Run, pack_run
-from gpcore.blackbox.target import Outcome, show
+from gpcore.blackbox.target import Outcome
+from gpcore.types import Array
+
+LIMITS = ("max_fun_evals", "max_iter", "max_time", "on_failure")
+"""The options that say when a run is cut short. They may change between sessions."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,45 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Stored:
+    """What a journal holds: the problem, the last packed run, and the evaluations since."""
+
+    problem: Mapping[str, object]
+    run: Run[Any]
+    entries: list[Entry]
+
+    @classmethod
+    def read(cls, journal: Journal, kind: str) -> "Stored | None":
+        """Return the content of a journal, or ``None`` if it is new."""
+        lines = journal.entries
+        last = max((i for i, line in enumerate(lines) if isinstance(line, dict)), default=None)
+        if last is None:
+            return None
+        data = base64.b64decode(lines[last]["snapshot"])
+        snapshot = storage.loads(data, f"{kind} checkpoint", str(journal.path))
+        return cls(snapshot["problem"], snapshot["run"], [Entry(*line) for line in lines[last + 1 :]])
+
+    def with_values(self, convert: Callable[[Array, Array], Array]) -> "Stored":
+        """Return the same with each value replaced by ``convert(X, y)``."""
+        log = replace(self.run.log, table=self.run.log.table.copy())
+        log.y[:] = convert(log.X, log.y)
+        entries = [replace(e, y=float(convert(np.array([e.x]), np.array([e.y]))[0])) for e in self.entries]
+        return Stored(self.problem, replace(self.run, log=log), entries)
+
+    def changes(self, problem: Mapping[str, object]) -> list[str]:
+        """Return the names of what differs in ``problem``."""
+        return [
+            name for name, old in self.problem.items() if name in problem and not _same(old, problem[name])
+        ]
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """The journal of one ``kind`` of solver on one ``problem``."""
 
     journal: Journal
     kind: str
-    problem: Mapping[str, Any]
+    problem: Mapping[str, object]
 
     def write_snapshot(self, run: Run[Any]) -> None:
         data = storage.dumps(f"{self.kind} checkpoint", {"problem": dict(self.problem), "run": pack_run(run)})
@@ -52,21 +89,15 @@ class Checkpoint:
         entry = Entry(row, run.log.X[row].tolist(), outcome.y, outcome.sd, outcome.seconds, run.n_workers)
         self.journal.append(astuple(entry))
 
-    def read(self) -> tuple[Run[Any], list[Entry]] | None:
-        """Return the last packed run and the evaluations since, or ``None`` for a new checkpoint."""
-        lines = self.journal.entries
-        last = max((i for i, line in enumerate(lines) if isinstance(line, dict)), default=None)
-        if last is None:
-            return None
-        data = base64.b64decode(lines[last]["snapshot"])
-        snapshot = storage.loads(data, f"{self.kind} checkpoint", str(self.journal.path))
-        for name, stored in snapshot["problem"].items():
-            if name in self.problem and not _same(stored, self.problem[name]):
+    def refuse_changes(self, stored: Stored, names: list[str]) -> None:
+        """Raise if any of these changes makes it another problem. A new limit does not."""
+        for name in names:
+            if name.removeprefix("options['").removesuffix("']") not in LIMITS:
                 raise CheckpointError(
-                    f"The checkpoint {self.journal.path} is of another problem: {name} was {stored!r:.300} "
-                    f"and is now {self.problem[name]!r:.300}. Restore that to resume, or choose another path."
+                    f"The checkpoint {self.journal.path} is of another problem: {name} was "
+                    f"{stored.problem[name]!r:.300} and is now {self.problem[name]!r:.300}. "
+                    "Restore that to resume, or choose another path."
                 )
-        return snapshot["run"], [Entry(*line) for line in lines[last + 1 :]]
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -78,26 +109,7 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def evaluations_in(log: EvaluationLog, entries: list[Entry]) -> set[tuple[float, ...]]:
-    """Return the successful evaluations of a log and of later entries, for comparing histories."""
-    rows = np.column_stack([log.X, log.y]).tolist() + [[*entry.x, entry.y] for entry in entries]
+    """Return a run's own successful evaluations, in its log and in later entries, for comparing histories."""
+    rows = np.column_stack([log.X, log.y])[log.n_precomputed :].tolist()
+    rows += [[*entry.x, entry.y] for entry in entries]
     return {tuple(row) for row in rows if not math.isnan(row[-1])}
-
-
-def row_to_verify(log: EvaluationLog) -> int | None:
-    """Choose a recent row of middling value: the best and the worst were picked by their noise."""
-    rows = log.n_precomputed + np.flatnonzero(~np.isnan(log.y[log.n_precomputed :]))[-15:]
-    return int(rows[np.argsort(log.y[rows])[len(rows) // 2]]) if len(rows) else None
-
-
-def check_unchanged(log: EvaluationLog, row: int, again: Outcome, noise_sd: float, since: str) -> None:
-    """Refuse a target whose new value at ``row`` differs by more than rounding and noise allow."""
-    sds = np.array([log.sd[row], again.sd])
-    noise = np.hypot(*np.where(np.isnan(sds), noise_sd, sds))
-    with np.errstate(over="ignore"):
-        spread = np.nanquantile(np.abs(log.y - log.y[row]), 0.25, method="lower")
-        unchanged = abs(again.y - log.y[row]) <= 6 * noise + 1e-12 * abs(log.y[row]) + 1e-8 * spread
-    if not unchanged:
-        raise CheckpointError(
-            f"The target has changed since {since}: at {show(log.X[row])} it gave {log.y[row]} "
-            f"and now gives {again.y}. Start a new run, or pass verify=False to go on with this one."
-        ) from again.error

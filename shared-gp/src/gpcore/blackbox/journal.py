@@ -15,6 +15,7 @@ from typing import IO, Any
 from gpcore.blackbox.storage import MAX_UNPACKED_BYTES, FileFormatError, PathLike
 
 _HEADER = {"format": "gpcore checkpoint", "version": 1}
+LEASE_SECONDS = 30.0
 
 
 class CheckpointError(ValueError):
@@ -81,14 +82,25 @@ def _parse(line: bytes) -> Any:
     return json.loads(text) if line.endswith(b"\n") and line[:9] == b"%08x " % zlib.crc32(text) else None
 
 
+def evaluation_lines(path: Path) -> bytes:
+    """Return the lines of a checkpoint without its header and snapshots."""
+    return b"".join(line for line in path.read_bytes().splitlines(keepends=True) if line[9:10] == b"[")
+
+
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Hold ``path`` against other runs. The system lifts the lock when the process dies."""
-    from filelock import FileLock, Timeout
+    """Hold ``path`` against other runs, until the block ends or the process dies."""
+    from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
-    lock = FileLock(f"{path.resolve()}.lock")
     try:
-        lock.acquire(timeout=0)
+        try:
+            lock: BaseFileLock = FileLock(f"{path.resolve()}.lock", fallback_to_soft=False)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise
+        except OSError:  # The file system has no locks. A lease runs out unless its holder renews it.
+            lock = SoftFileLease(f"{path.resolve()}.lease", lease_duration=LEASE_SECONDS)
+            lock.acquire(timeout=1.5 * LEASE_SECONDS)
     except Timeout:
         raise CheckpointInUseError(
             f"The checkpoint {path} is in use by another process. Wait for it, or choose another path."

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -88,6 +87,11 @@ class EvaluationLog:
         return self.table[: self.n_rows, -2]
 
     @property
+    def evaluations(self) -> Evaluations:
+        """All rows, in the user's coordinates."""
+        return Evaluations(self.X, self.y, self.sd)
+
+    @property
     def seconds(self) -> float:
         """Time spent in the target."""
         return float(np.nansum(self.table[: self.n_rows, -1]))
@@ -115,10 +119,22 @@ class EvaluationLog:
         self.table[row, -3:] = outcome.y, outcome.sd, outcome.seconds
         self.pending.remove(row)
 
-    def drop_pending(self) -> None:
-        """Forget the rows that have no value yet."""
-        self.table = np.delete(self.table[: self.n_rows], self.pending, axis=0)
+    def extend(self, X: Array, U: Array, outcomes: Sequence[Outcome]) -> None:
+        """Append finished rows to a log that has no pending ones."""
+        self.add_pending(X, U)
+        for outcome in outcomes:
+            self.fill(self.pending[0], outcome)
+
+    def drop_pending(self, others: Sequence[int] = ()) -> None:
+        """Forget the rows that have no value yet, and any ``others``."""
+        self.table = np.delete(self.table[: self.n_rows], [*self.pending, *others], axis=0)
+        self.n_precomputed -= sum(row < self.n_precomputed for row in others)
         self.n_rows, self.pending = len(self.table), []
+
+    def raised(self) -> list[int]:
+        """Return the rows at which the target raised an exception. Those alone have no time."""
+        rows = np.flatnonzero(np.isnan(self.y) & (self.table[: self.n_rows, -1] == 0))
+        return rows[rows >= self.n_precomputed].tolist()
 
     def precomputed_counts(self) -> dict[str, int]:
         """Return the entries that a result has if evaluations were supplied."""
@@ -155,6 +171,6 @@ class FunctionLogger:
         self.func_count, self.total_fun_eval_time = log.func_count, log.seconds
 
 
-def history_column(items: Sequence[Any]) -> Array:
+def history_column(items: Sequence[object]) -> Array:
     """Return a 1-D object array of the items, even if they are arrays of one shape."""
     return np.fromiter(items, dtype=object, count=len(items))

@@ -1,134 +1,143 @@
-"""Running tasks in other processes: on joblib's pool, or on an executor that the user brings."""
+"""Running tasks here, on local processes, or on an executor that the user brings.
+
+Another process must compute what the caller would. So the user's own modules travel by value, with their
+present code and state, and before its first task each worker repeats a call that the caller has made.
+"""
 
 import concurrent.futures
+import math
 import os
-import pickle
-import traceback
-from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, takewhile
+from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from gpcore.blackbox.seeds import with_fresh_noise
-from gpcore.blackbox.target import Outcome, Target, add_note
-from gpcore.types import Array
+from gpcore.blackbox.remote import Parcel, Witness, WorkerDiffersError, end_with, run_parcel
+from gpcore.checks import is_whole
 
 T = TypeVar("T")
 
+Executor = Any
+"""A ``concurrent.futures`` executor or a Dask client."""
+
+IDLE_SECONDS = 300
+"""Local workers wait this long for more work, since starting one takes seconds."""
+_THREAD_LIMITS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
+    *("VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
+)
+_POOLS: dict[tuple[int, int], Executor] = {}
+
 
 @dataclass(frozen=True)
+class Task(Generic[T]):
+    """A call to make. It is left out unless it can start by ``deadline``, as ``time.time`` counts."""
+
+    call: partial[T]
+    deadline: float = math.inf
+    witness: Witness | None = None
+
+
 class Workers:
     """Where tasks run: here, on ``n_jobs`` local processes, or on an executor or Dask client.
 
     With an executor, ``n_jobs`` says how many workers it has, if it does not tell.
     """
 
-    n_jobs: int | None = None
-    executor: Any = None
-
-    def __post_init__(self) -> None:
-        n_jobs = self.n_jobs
-        if n_jobs is not None and (
-            isinstance(n_jobs, bool) or not isinstance(n_jobs, int | np.integer) or not n_jobs
-        ):
+    def __init__(self, n_jobs: int | None = None, executor: Executor = None) -> None:
+        if n_jobs is not None and not (is_whole(n_jobs) and n_jobs):
             raise ValueError(f"n_jobs must be a number of processes, or -1 for one a core, got {n_jobs!r}.")
-        if self.executor is not None and not hasattr(self.executor, "submit"):
+        if executor is not None and not hasattr(executor, "submit"):
             raise TypeError(
-                f"executor must be a concurrent.futures executor or a Dask client, got {self.executor!r}."
+                f"executor must be a concurrent.futures executor or a Dask client, got {executor!r}."
             )
+        self._n_jobs, self._executor, self._by_value = n_jobs, executor, True
+        self.serial = executor is None and self.count == 1
+        """Whether tasks run one by one in the calling thread."""
+        self.share_memory = self.serial or isinstance(executor, concurrent.futures.ThreadPoolExecutor)
+        """Whether tasks see the caller's own objects rather than copies."""
 
     @property
     def count(self) -> int:
         """How many tasks can run at once."""
-        if self.n_jobs is not None and self.n_jobs < 0:
+        n_jobs, executor = self._n_jobs, self._executor
+        if n_jobs not in (None, 1) and (executor is None or n_jobs < 0):
             from joblib import effective_n_jobs
 
-            return int(effective_n_jobs(self.n_jobs))
-        if self.n_jobs is not None or self.executor is None:
-            return int(self.n_jobs or 1)
-        if hasattr(self.executor, "nthreads"):  # Dask
-            return max(1, sum(self.executor.nthreads().values()))
-        return int(getattr(self.executor, "_max_workers", os.cpu_count() or 1))
+            return int(effective_n_jobs(int(n_jobs)))  # It is 1 in a process that may have no children.
+        if n_jobs is not None or executor is None:
+            return int(n_jobs or 1)
+        if hasattr(executor, "nthreads"):  # Dask
+            return max(1, sum(executor.nthreads().values()))
+        return int(getattr(executor, "_max_workers", os.cpu_count() or 1))
 
-    @property
-    def serial(self) -> bool:
-        """Whether tasks run one by one in the calling thread."""
-        return self.executor is None and self.count == 1
-
-    @property
-    def share_memory(self) -> bool:
-        """Whether tasks see the caller's own objects rather than copies."""
-        return self.serial or isinstance(self.executor, concurrent.futures.ThreadPoolExecutor)
-
-    def as_completed(self, tasks: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
-        """Run the tasks, and yield their results as they finish. Closing the iterator cancels the rest."""
-        if self.serial:
-            yield from (task() for task in tasks)
-        elif self.executor is None:
-            from joblib import Parallel, delayed
-
-            pool = Parallel(self.count, return_as="generator_unordered", batch_size=1)
-            yield from pool(delayed(task)() for task in tasks)
+    @contextmanager
+    def running(self, tasks: Sequence[Task[T]]) -> Iterator[Iterator[tuple[int, T]]]:
+        """Yield an iterator of the tasks' positions and results, as they finish. Leaving cancels the rest."""
+        if self.serial:  # These iterators add no frames to the user's tracebacks.
+            calls = (task.call for task in takewhile(lambda task: time.time() <= task.deadline, tasks))
+            yield enumerate(map(partial.__call__, calls))
         else:
-            yield from self._on_executor(tasks)
+            with closing(self._on_sound_workers(dict(enumerate(tasks)))) as results:
+                yield results
 
-    def _on_executor(self, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
-        executor = self.executor
-        if hasattr(executor, "get_executor"):  # Dask would otherwise merge calls that look alike.
+    def _on_sound_workers(self, tasks: dict[int, Task[T]]) -> Generator[tuple[int, T], None, None]:
+        """If workers are dead or differ, try fresh ones, and then let them import the user's modules."""
+        for retry_by_value in (True, False, None):
+            try:
+                yield from self._as_completed(tasks)
+                return
+            except (WorkerDiffersError, concurrent.futures.BrokenExecutor):
+                if retry_by_value is None:
+                    raise
+                self._by_value = retry_by_value
+
+    def _as_completed(self, tasks: dict[int, Task[T]]) -> Iterator[tuple[int, T]]:
+        """Run the tasks, and take each out of ``tasks`` once it is done."""
+        executor, count = self._executor, self.count
+        if executor is None:
+            executor = _local_pool(count)
+        elif hasattr(executor, "get_executor"):  # Dask would otherwise merge calls that look alike.
             executor = executor.get_executor(pure=False)
-        running: set[concurrent.futures.Future[T]] = set()
-        queue, window = iter(tasks), 4 * self.count
+        running: dict[concurrent.futures.Future[Any], int] = {}
+        waiting = iter(list(tasks))
         try:
-            while True:
-                running |= {
-                    executor.submit(t) for _, t in zip(range(window - len(running)), queue, strict=False)
-                }
-                if not running:
-                    return
-                done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
-                yield from (
-                    future.result() for future in sorted(done, key=lambda f: f.exception() is not None)
-                )
+            while tasks:
+                for i in islice(waiting, 4 * count - len(running)):
+                    running[executor.submit(self._sendable(tasks[i]))] = i
+                done, _ = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
+                for future in sorted(done, key=lambda future: future.exception() is not None):
+                    results = future.result() if self.share_memory else Parcel.results(future.result())
+                    del tasks[i := running.pop(future)]
+                    yield from ((i, result) for result in results)
         finally:
+            if tasks and self._executor is None:  # Their work is no longer wanted, or they cannot be trusted.
+                _POOLS.pop((os.getpid(), count), executor).shutdown(kill_workers=True)
             for future in running:
                 future.cancel()
 
-
-def pack(value: Any, name: str = "the target") -> bytes:
-    """Pickle a value for other processes. Lambdas and functions from a notebook go by value."""
-    import cloudpickle
-
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except Exception as error:
-        raise TypeError(
-            f"Cannot send {name} to other processes ({error}). Open files, locks and connections "
-            "inside it rather than outside, or pass a ThreadPoolExecutor as executor."
-        ) from error
+    def _sendable(self, task: Task[T]) -> partial[Any]:
+        if self.share_memory:
+            return partial(_if_in_time, task)
+        witness = task.witness and task.witness.packed(self._by_value)
+        return partial(run_parcel, Parcel.of(task.call, self._by_value), witness, task.deadline)
 
 
-def portable(error: Exception) -> Exception:
-    """Return the error with its traceback as a note, or a stand-in if it would not survive pickling."""
-    trace = "".join(traceback.format_exception(error))
-    try:
-        error = pickle.loads(pickle.dumps(error))
-    except Exception:
-        error = RuntimeError(f"{type(error).__name__}: {error}")
-    add_note(error, f"In the worker:\n{trace}")
-    return error
+def _if_in_time(task: Task[T]) -> list[T]:
+    return [task.call()] if time.time() <= task.deadline else []
 
 
-def evaluate_here(target: Target, rows: list[int], X: Array) -> tuple[list[int], list[Outcome]]:
-    """The task that evaluates some rows of the log."""
-    return rows, target(X)
+def _local_pool(count: int) -> Executor:
+    """Return processes of our own: joblib's are shared with other libraries, so we could not renew them."""
+    from joblib import cpu_count
+    from joblib.externals.loky import ProcessPoolExecutor
 
-
-def evaluate_copy(
-    packed: bytes, seed: np.random.SeedSequence | None, parent: int, rows: list[int], X: Array
-) -> tuple[list[int], list[Outcome]]:
-    """The same for a packed target, whose copy gets noise of its own from ``seed``."""
-    target: Target = pickle.loads(packed)
-    if seed is not None:
-        target = replace(target, fun=with_fresh_noise(target.fun, seed, global_stream=os.getpid() != parent))
-    return rows, [replace(o, error=portable(o.error)) if o.error else o for o in target(X)]
+    if (key := (os.getpid(), count)) not in _POOLS:
+        limits = {name: os.environ.get(name, str(max(cpu_count() // count, 1))) for name in _THREAD_LIMITS}
+        _POOLS[key] = ProcessPoolExecutor(
+            count, timeout=IDLE_SECONDS, initializer=end_with, initargs=(os.getpid(),), env=limits
+        )
+    return _POOLS[key]

@@ -42,6 +42,10 @@ class Run(Generic[EngineT]):
     finished: bool = False
     seconds: float = 0.0
     """Wall time inside ``optimize``."""
+    checks_precomputed: bool = False
+    """Whether the precomputed values have yet to be held against the target."""
+    n_set_aside: int = 0
+    """The number of precomputed values that were dropped, since the target contradicted them."""
 
     def restart(self, engine: EngineT) -> None:
         """Hand all finished evaluations to a new engine."""

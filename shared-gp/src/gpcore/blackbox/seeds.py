@@ -5,134 +5,126 @@ Either would pass off one draw as many, so such a target is moved to a stream of
 """
 
 import io
-import numbers
+import pickle
 import random
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
-_Stream = np.random.Generator | np.random.RandomState | random.Random
+from gpcore.blackbox.walk import reachable
+from gpcore.checks import is_whole
+from gpcore.types import Seed
+
+T = TypeVar("T")
 
 
-def make_rng(seed: Any, name: str = "seed") -> np.random.Generator:
+def make_rng(seed: Seed, name: str = "seed") -> np.random.Generator:
     """Return a generator. A given one is used as is; ``None`` draws on NumPy's global stream."""
     if seed is None:
         return np.random.default_rng(np.random.randint(2**32, size=4, dtype=np.uint32))
     if isinstance(seed, np.random.Generator | np.random.SeedSequence):
         return np.random.default_rng(seed)
-    if isinstance(seed, bool) or not isinstance(seed, numbers.Real) or not float(seed).is_integer():
+    if not is_whole(seed):
         raise TypeError(f"{name} must be None, a whole number, a SeedSequence or a Generator, got {seed!r}.")
     if seed < 0:
         raise ValueError(f"{name} must not be negative, got {seed!r}.")
-    return np.random.default_rng(int(seed))  # type: ignore[call-overload]
+    return np.random.default_rng(int(seed))
 
 
-def with_fresh_noise(target: Any, seed: np.random.SeedSequence, *, global_stream: bool = False) -> Any:
-    """Return the target on a stream fixed by ``seed``.
+def with_fresh_noise(target: T, seed: np.random.SeedSequence, *, global_stream: bool = False) -> T:
+    """Return the target with its noise fixed by ``seed``. Its generators move, as in :func:`reseed`."""
+    if any(map(_can_spawn, reachable(target))):
+        target = spawned(target, seed)
+    reseed(target, seed, global_stream=global_stream)
+    return target
 
-    That is ``target.spawn(seed)`` if it offers this. Otherwise the generators that it holds or
-    refers to are reseeded *in place*, so pass a copy unless the original should move as well.
+
+def spawned(target: T, seed: np.random.SeedSequence, searching: bool = False) -> T:
+    """Return a copy in which each function with a method ``spawn``, even inside a closure, is spawned.
+
+    With ``searching``, a method ``for_search`` is preferred. What cannot be copied is returned as it is.
+    """
+    import cloudpickle
+
+    seeds = np.random.SeedSequence(seed.generate_state(4))  # Spawning from ``seed`` would change it.
+    stand_ins: dict[int, object] = {}
+
+    class Packer(cloudpickle.Pickler):
+        def persistent_id(self, obj: Any) -> int | None:
+            if isinstance(obj, type):  # Unpickling a class here would overwrite the original's methods.
+                stand_ins[id(obj)] = obj
+            elif _can_spawn(obj) and id(obj) not in stand_ins:
+                spawn = getattr(obj, "for_search", obj.spawn) if searching else obj.spawn
+                stand_ins[id(obj)] = spawn(seeds.spawn(1)[0])
+            return id(obj) if id(obj) in stand_ins else None
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, key: int) -> object:
+            return stand_ins[key]
+
+    buffer = io.BytesIO()
+    try:
+        Packer(buffer).dump(target)
+    except (TypeError, pickle.PicklingError):
+        return target
+    return Unpacker(io.BytesIO(buffer.getvalue())).load()
+
+
+def _can_spawn(value: object) -> bool:
+    return callable(value) and hasattr(type(value), "spawn")
+
+
+def reseed(root: object, seed: np.random.SeedSequence, *, global_stream: bool) -> None:
+    """Reseed *in place* the generators that ``root`` depends on, and the children that they will spawn.
+
     With ``global_stream``, the global streams of NumPy and of ``random`` are reseeded too.
     """
     rng = np.random.default_rng(seed)
     if global_stream:
         np.random.seed(rng.integers(2**32, size=4))
         random.seed(seed.generate_state(4).tobytes())
-    if callable(getattr(target, "spawn", None)):
-        return target.spawn(seed.spawn(1)[0])
-    for stream in _streams_in(target):
+    for stream in _streams_in(root):
         entropy = rng.integers(2**32, size=4)
         if isinstance(stream, random.Random):
             stream.seed(entropy.tobytes())
         elif isinstance(stream, np.random.RandomState):
             stream.seed(entropy)
+        elif isinstance(stream, np.random.BitGenerator):
+            stream.state = type(stream)(entropy).state
         else:
-            stream.bit_generator.state = type(stream.bit_generator)(entropy).state
-    return target
+            _number_children_from(stream, int(entropy[0]) // 2)
 
 
 @contextmanager
-def preserving_streams(target: Any) -> Iterator[None]:
-    """Put the generators that :func:`with_fresh_noise` may reseed, the global ones too, back as they were."""
+def preserving_streams(root: object) -> Iterator[None]:
+    """Put the generators that :func:`reseed` may move, the global ones too, back as they were."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
-        for stream in [np.random.mtrand._rand, *_streams_in(target)]:
+        for stream in [np.random.mtrand._rand, *_streams_in(root)]:
             if isinstance(stream, random.Random):
                 stack.callback(stream.setstate, stream.getstate())
             elif isinstance(stream, np.random.RandomState):
                 stack.callback(stream.set_state, stream.get_state(False))
+            elif isinstance(stream, np.random.BitGenerator):
+                stack.callback(setattr, stream, "state", stream.state)
             else:
-                stack.callback(setattr, stream.bit_generator, "state", stream.bit_generator.state)
+                stack.callback(_number_children_from, stream, stream.n_children_spawned)
         yield
 
 
-class _Discard(io.RawIOBase):
-    def write(self, data: Any) -> int:
-        return len(data)
+def _number_children_from(seeds: np.random.SeedSequence, first: int) -> None:
+    """Change what a sequence spawns, and nothing else. Its fields can be set only by its constructor."""
+    np.random.SeedSequence.__init__(seeds, **{**seeds.state, "n_children_spawned": first})
 
 
-def _streams_in(target: Any) -> list[_Stream]:
-    """Find generators by pickling the target to nowhere, which visits all that it depends on."""
-    import cloudpickle
-
-    found: dict[int, _Stream] = {}
-    seen: dict[int, Any] = {}  # It keeps the objects alive, so that no id is reused.
-
-    class Finder(cloudpickle.Pickler):
-        def reducer_override(self, obj: Any) -> Any:
-            # Importable functions and classes are pickled by name, so follow their code by hand.
-            near = _reachable(obj, seen)
-            found.update({id(item): item for item in near if isinstance(item, _Stream)})
-            return super().reducer_override(obj)
-
-    with suppress(Exception):  # An unpicklable target is searched as far as it can be.
-        Finder(_Discard(), protocol=5, buffer_callback=lambda _: None).dump(target)
-    found.pop(id(np.random.mtrand._rand), None)
-    return [stream for stream in found.values() if not isinstance(stream, random.SystemRandom)]
+_Stream = np.random.BitGenerator | np.random.SeedSequence | np.random.RandomState | random.Random
 
 
-def _reachable(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
-    """Yield the value, and what its code or its class's code refers to, short of installed libraries."""
-    queue = [value]
-    while queue:
-        if id(item := queue.pop()) not in seen:
-            seen[id(item)] = item
-            queue += _referents(item)
-            yield item
-
-
-def _referents(value: Any) -> list[Any]:
-    if isinstance(value, staticmethod | classmethod):
-        return [value.__func__]
-    if isinstance(value, type):
-        is_own = _is_users(sys.modules.get(value.__module__))
-        return [*vars(value).values(), *value.__bases__] if is_own else []
-    if not isinstance(value, FunctionType):
-        return [type(value)]
-    names = list(_names_in(value.__code__))
-    named = [value.__globals__.get(name) for name in names]
-    named += [vars(module).get(name) for module in named if _is_users(module) for name in names]
-    return [item for item in named if not isinstance(item, FunctionType) or _is_near(item, value)]
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    """Yield the globals and attributes that code names, in its comprehensions and inner functions too."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-
-
-def _is_near(callee: FunctionType, caller: FunctionType) -> bool:
-    return callee.__globals__ is caller.__globals__ or _is_users(sys.modules.get(callee.__module__))
-
-
-def _is_users(module: Any) -> bool:
-    """Return whether this is a module, and neither Python's own nor an installed one."""
-    if not isinstance(module, ModuleType) or module.__name__.partition(".")[0] in sys.stdlib_module_names:
-        return False
-    return "-packages" not in str(vars(module).get("__file__"))
+def _streams_in(root: object) -> list[_Stream]:
+    """Return the sources of noise that ``root`` depends on, apart from the global ones."""
+    legacy = np.random.mtrand._rand
+    others = {id(legacy), id(legacy._bit_generator), id(random.random.__self__)}  # type: ignore[attr-defined]
+    found = [item for item in reachable(root) if isinstance(item, _Stream) and id(item) not in others]
+    return [stream for stream in found if not isinstance(stream, random.SystemRandom)]

@@ -2,36 +2,39 @@
 
 import logging
 import math
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Generic
+from typing import ClassVar, Generic
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcore.blackbox import checkpoint as checkpoints
+from gpcore.blackbox import verifying
 from gpcore.blackbox.bounds import as_floats
+from gpcore.blackbox.checkpoint import Checkpoint, Entry, Stored, evaluations_in
 from gpcore.blackbox.journal import CheckpointError, open_journal
 from gpcore.blackbox.log import EvaluationLog, Evaluations
-from gpcore.blackbox.parallel import Workers, evaluate_copy, evaluate_here, pack
+from gpcore.blackbox.parallel import Executor, Task, Workers
+from gpcore.blackbox.remote import Witness, evaluate_afresh, this_process
 from gpcore.blackbox.run import EngineT, Limits, Run, uninterrupted, unpack_run
 from gpcore.blackbox.sealed import unseal
 from gpcore.blackbox.seeds import with_fresh_noise
-from gpcore.blackbox.storage import PathLike
+from gpcore.blackbox.storage import PathLike, Saveable
 from gpcore.blackbox.target import Outcome, Target, read_outcomes, show
+from gpcore.checks import whole_number
 from gpcore.linalg import single_blas_thread
 from gpcore.types import Array
 
+_OF_A_STUDY = "the use in a study"
 _MAX_FAILURES_BEFORE_A_VALUE = 200
 _MAX_ROUNDING = 1e-4  # In internal coordinates, since a variable's offset says nothing of its scale.
 
 
-class Solver(ABC, Generic[EngineT]):
+class Solver(Saveable, ABC, Generic[EngineT]):
     """Drives an engine. A subclass supplies the coordinates, the display and the result.
 
     ``run`` is the whole state, and may be saved at any moment. Pass ``loaded`` if it comes from a file.
@@ -49,7 +52,8 @@ class Solver(ABC, Generic[EngineT]):
         loaded: bool = False,
     ) -> None:
         self._target, self._run, self._limits, self.logger = target, run, limits, logger
-        self._checkpoint: checkpoints.Checkpoint | None = None
+        self._checkpoint: Checkpoint | None = None
+        self._convert_old_values: Callable[[Array, Array], Array] | None = None
         self._may_replay_noise = self._is_unverified = loaded
         self._raised_at: set[int] = set()
         self._last_error = ""
@@ -67,12 +71,12 @@ class Solver(ABC, Generic[EngineT]):
         """Return an engine that has seen nothing."""
 
     @abstractmethod
-    def _problem(self) -> Mapping[str, Any]:
+    def _problem(self) -> Mapping[str, object]:
         """Return, by name and as plain data, what must be equal for a checkpoint to be this run's."""
 
-    @abstractmethod
-    def _noise_sd(self) -> float:
-        """Return the SD of the target's noise: 0 if it has none, NaN while that is unknown."""
+    def _is_noisy(self) -> bool | None:
+        """Return whether the target is noisy, or ``None`` while that is unknown."""
+        return None
 
     @abstractmethod
     def _report(self) -> bool:
@@ -84,6 +88,9 @@ class Solver(ABC, Generic[EngineT]):
     def _restored(self) -> None:
         """Take note that a checkpoint has replaced the run. Its past has already been reported."""
 
+    def _evaluated(self, x: Array, outcome: Outcome) -> None:
+        """Take note of one call of the target."""
+
     def _evaluations(self) -> Evaluations:
         """Return the log as the engine should see it."""
         log = self._run.log
@@ -92,19 +99,16 @@ class Solver(ABC, Generic[EngineT]):
     @property
     def evaluations(self) -> Evaluations:
         """Each point that has a value, with what the target returned there. Precomputed ones come first."""
-        log = self._run.log
-        return Evaluations(log.X, log.y, log.sd)[~np.isnan(log.y)]
+        return self._run.log.evaluations[~np.isnan(self._run.log.y)]
 
     def ask(self, n: int = 1) -> Array:
         """Return up to ``n`` points to evaluate, shape (m, D). There are none once the run has finished.
 
         Points that have been asked for are returned again until :meth:`tell` has their values.
         """
-        if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
-            raise ValueError(f"n must be a whole number of at least 1, got {n!r}.")
-        log = self._run.log
+        n, log = whole_number("n", n), self._run.log
         if not log.pending and not self._run.finished:
-            self._step(int(n))
+            self._step(n)
             if self._report():
                 self._run.finished = True
         return log.X[[] if self._run.finished else log.pending[:n]]
@@ -121,7 +125,8 @@ class Solver(ABC, Generic[EngineT]):
         if points.ndim > 2 or (points.shape[-1:] != (n_variables,) and n_variables > 1):
             raise ValueError(f"X must have shape (n, {n_variables}), got {points.shape}.")
         points = points.reshape(-1, n_variables)
-        self._record_all(iter([(self._pending_rows_at(points), read_outcomes(points, y, sd))]))
+        if errors := self._record(self._pending_rows_at(points), read_outcomes(points, y, sd)):
+            raise errors[0]
 
     def _pending_rows_at(self, points: Array) -> list[int]:
         """Match points to pending rows, forgiving the digits that a text file drops."""
@@ -145,6 +150,9 @@ class Solver(ABC, Generic[EngineT]):
         n_left = int(max(0, min(self._limits.max_fun_evals - run.log.func_count, 2**62)))
         self._check_something_works(n_left)
         with uninterrupted(), single_blas_thread():
+            if run.checks_precomputed and self._check_precomputed():
+                run.n_workers = n_workers
+                return
             if run.n_told < run.log.n_rows:
                 run.engine.tell(self._evaluations())
                 run.n_told = run.log.n_rows
@@ -160,167 +168,223 @@ class Solver(ABC, Generic[EngineT]):
         if hopeless and math.isnan(log.y[0]) and np.isnan(log.y).all():
             raise RuntimeError(f"All {log.n_rows} evaluations of the target failed. {self._last_error}")
 
-    def _drive(self, checkpoint: PathLike | None, verify: bool, n_jobs: int | None, executor: Any) -> str:
+    def _check_precomputed(self) -> bool:
+        """Ask for the next call that tests the precomputed values, if one is needed. Return whether it is."""
+        run, log = self._run, self._run.log
+        x, change = verifying.precomputed(log, self._is_noisy(), self._limits.max_fun_evals)
+        if x is not None:
+            log.add_pending(x[None], self._to_internal(x[None]))
+            return True
+        if change:
+            self.logger.warning("The precomputed values are set aside, as the target differs: %s.", change)
+            run.n_set_aside = log.n_precomputed
+            log.drop_pending(range(log.n_precomputed))
+        run.checks_precomputed = False
+        return False
+
+    def _drive(
+        self, checkpoint: PathLike | None, verify: bool, n_jobs: int | None, executor: Executor
+    ) -> str:
         """Run until the engine ends, or pause. Return which: ``"engine"``, ``"callback"`` or ``"time"``.
 
         A paused run, like one stopped by an exception, goes on later as if it had never stopped.
         """
-        workers, start = Workers(n_jobs, executor), time.perf_counter()
+        workers, deadline = Workers(n_jobs, executor), time.time() + self._limits.max_time
+        with self._session(checkpoint, verify):
+            run, n_workers, witness = self._run, workers.count, None
+            while not run.finished:
+                if verify and not workers.share_memory and run.log.pending:
+                    witness, verify = self._witness(deadline), False
+                batches, errors = self._batches(n_workers), []
+                tasks = [self._task(rows, workers, deadline, witness) for rows in batches]
+                with workers.running(tasks) as results:
+                    for i, outcomes in results:
+                        errors += self._record(batches[i], outcomes)
+                        if errors and workers.serial:  # Otherwise the evaluations under way are kept first.
+                            break
+                if errors:
+                    raise errors[0]
+                if run.log.pending:
+                    return "time"
+                self._step(n_workers)
+                if self._report() and not run.finished:
+                    return "callback"
+        return "engine"
+
+    def _batches(self, n_workers: int) -> list[list[int]]:
+        """Return the pending rows one by one, or each worker's share if the target is vectorized."""
+        pending = self._run.log.pending
+        size = max(math.ceil(len(pending) / n_workers), 1) if self._target.vectorized else 1
+        return [pending[i : i + size] for i in range(0, len(pending), size)]
+
+    def _task(
+        self, rows: list[int], workers: Workers, deadline: float, witness: Witness | None
+    ) -> Task[list[Outcome]]:
+        log = self._run.log
+        if not log.func_count and rows[0] == log.pending[0]:  # A result needs one value.
+            deadline = math.inf
+        if workers.share_memory:
+            return Task(partial(self._target, log.X[rows]), deadline)
+        call = partial(evaluate_afresh, self._target, log.X[rows], self._seed(rows[0]), this_process())
+        return Task(call, deadline, witness)
+
+    def _seed(self, *key: int) -> np.random.SeedSequence | None:
+        """Return a seed for the target's noise, unless it has none."""
+        return None if self._is_noisy() is False else np.random.SeedSequence(self._run.entropy, spawn_key=key)
+
+    def _witness(self, deadline: float) -> Witness | None:
+        """Evaluate one pending point here, for the workers to repeat. They may be the only ones who can."""
+        log = self._run.log
+        if log.func_count and time.time() > deadline:
+            return None
+        rows = log.pending[-1:]  # The first is the start, whose round numbers may hide a difference.
+        witness, outcomes = verifying.witness(self._target, log.X[rows], self._seed(rows[0]))
+        if witness:
+            self._record(rows, outcomes)
+        return witness
+
+    def _record(self, rows: list[int], outcomes: list[Outcome]) -> list[Exception]:
+        """Log results, and return the errors. A point that has raised is tried once more, then skipped."""
+        log, errors = self._run.log, []
+        for row, outcome in zip(rows, outcomes, strict=True):
+            self._evaluated(log.X[row], outcome)
+            if outcome.error:
+                self._last_error = f"The last error was {outcome.error!r}."
+            if outcome.error and self._limits.on_failure == "raise":
+                if row not in self._raised_at:
+                    self._raised_at.add(row)
+                    errors.append(outcome.error)
+                    continue
+                self.logger.warning("The target failed again at %s; skipping it.", show(log.X[row]))
+            with uninterrupted():
+                log.fill(row, outcome)
+                if self._checkpoint:
+                    self._checkpoint.write_evaluation(self._run, row, outcome)
+        return errors
+
+    def join_study(self, convert_old_values: Callable[[Array, Array], Array], earlier: Evaluations) -> None:
+        """Become a study's job. The study vouches for the precomputed values and for the journal's problem.
+
+        Parameters
+        ----------
+        convert_old_values
+            Maps the points and values in a journal of the first release to log-likelihoods.
+        earlier
+            Evaluations that this job has made, and that no journal holds.
+        """
+        self._convert_old_values, self._run.checks_precomputed = convert_old_values, False
+        if len(earlier):
+            self._start_again(earlier.X, list(map(Outcome, earlier.y, earlier.sd)))
+
+    @contextmanager
+    def _session(self, path: PathLike | None, verify: bool) -> Iterator[None]:
+        """Go on from any checkpoint, once sure of the target, and keep the checkpoint up to date."""
+        start = time.perf_counter()
         self._target = replace(self._target, fun=unseal(self._target.fun))
         with ExitStack() as stack:
             stack.callback(setattr, self, "_checkpoint", None)
-            if checkpoint is not None:
-                journal = stack.enter_context(open_journal(checkpoint))
-                self._resume(checkpoints.Checkpoint(journal, self._kind, self._problem()), verify)
+            if path is not None:
+                problem = {**self._problem(), _OF_A_STUDY: self._convert_old_values is not None}
+                self._resume(Checkpoint(stack.enter_context(open_journal(path)), self._kind, problem), verify)
             self._avoid_replaying_noise()
             if verify and self._is_unverified and not self._run.finished:
                 self._verify_target("the run was saved")
-            n_rows = self._run.log.n_rows
+            func_count = self._run.log.func_count
             try:
-                cause = self._loop(workers, deadline=start + self._limits.max_time)
+                yield
             finally:
                 self._run.seconds += time.perf_counter() - start
-            if self._checkpoint and self._run.log.n_rows > n_rows:
+            if self._checkpoint and self._run.log.func_count > func_count:
                 self._checkpoint.write_snapshot(self._run)
-        self._warn_of_repeated_noise()
-        return cause
-
-    def _loop(self, workers: Workers, deadline: float) -> str:
-        run, n_workers = self._run, workers.count
-        packed = None if workers.share_memory else pack(self._target)
-        while not run.finished:
-            if run.log.pending:
-                with closing(workers.as_completed(self._tasks(packed, n_workers, deadline))) as results:
-                    self._record_all(results, in_flight=not workers.serial)
-                if run.log.pending:
-                    return "time"
-            self._step(n_workers)
-            if self._report() and not run.finished:
-                return "callback"
-        return "engine"
-
-    def _tasks(self, packed: bytes | None, n_workers: int, deadline: float) -> Iterator[Callable[[], Any]]:
-        """Yield a task for each pending row, or for each worker's share if the target is vectorized."""
-        log, noisy = self._run.log, self._noise_sd() != 0
-        pending = list(log.pending)
-        size = math.ceil(len(pending) / n_workers) if self._target.vectorized else 1
-        for rows in (pending[i : i + size] for i in range(0, len(pending), size)):
-            if time.perf_counter() > deadline and log.func_count:
-                return
-            if packed is None:
-                yield partial(evaluate_here, self._target, rows, log.X[rows])
-            else:
-                seed = self._seed(rows[0]) if noisy else None
-                yield partial(evaluate_copy, packed, seed, os.getpid(), rows, log.X[rows])
-
-    def _seed(self, *key: int) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self._run.entropy, spawn_key=key)
-
-    def _record_all(self, results: Iterator[tuple[list[int], list[Outcome]]], in_flight: bool = True) -> None:
-        """Log the results. A failure raises, but not before those ``in_flight`` have been kept."""
-        errors = []
-        for rows, outcomes in results:
-            errors += [error for pair in zip(rows, outcomes, strict=True) if (error := self._record(*pair))]
-            if errors and not in_flight:
-                break
-        if errors:
-            raise errors[0]
-
-    def _record(self, row: int, outcome: Outcome) -> Exception | None:
-        """Log one result, or return its error. A point that has raised is tried once more, then skipped."""
-        if outcome.error:
-            self._last_error = f"The last error was {outcome.error!r}."
-            if self._limits.on_failure == "raise":
-                if row not in self._raised_at:
-                    self._raised_at.add(row)
-                    return outcome.error
-                self.logger.warning("The target failed again at %s; skipping it.", show(self._run.log.X[row]))
-        with uninterrupted():
-            self._run.log.fill(row, outcome)
-            if self._checkpoint:
-                self._checkpoint.write_evaluation(self._run, row, outcome)
-        return None
-
-    def _resume(self, checkpoint: checkpoints.Checkpoint, verify: bool) -> None:
-        """Go on from the checkpoint, unless this object already knows all that it holds."""
-        if stored := checkpoint.read():
-            run, entries = stored
-            theirs = checkpoints.evaluations_in(run.log, entries)
-            ours = checkpoints.evaluations_in(self._run.log, [])
-            if not ours <= theirs and not theirs <= ours:
-                raise CheckpointError(f"{checkpoint.journal.path} is of another run. Choose another path.")
-            if ours < theirs or not self._run.log.func_count:
-                since = f"the checkpoint {checkpoint.journal.path} was written" if verify else None
-                self._restore(unpack_run(run, self._new_engine), entries, since)
-        checkpoint.write_snapshot(self._run)
-        self._checkpoint = checkpoint
-
-    def _restore(self, run: Run[EngineT], entries: list[checkpoints.Entry], verify_since: str | None) -> None:
-        own, self._run, self._may_replay_noise = self._run, run, True
-        try:
-            self._adopt(run.engine)
-            self._replay(entries)
-            self._avoid_replaying_noise()
-            if verify_since:
-                self._verify_target(verify_since)
-        except BaseException:
-            self._run = own
-            raise
-        self._restored()
-
-    def _verify_target(self, since: str) -> None:
-        """Evaluate a logged point again: old values must not be mixed with those of another target."""
-        log = self._run.log
-        if (row := checkpoints.row_to_verify(log)) is not None:
-            (again,) = self._target(log.X[[row]])
-            checkpoints.check_unchanged(log, row, again, self._noise_allowance(), since)
-        self._is_unverified = False
-
-    def _replay(self, entries: list[checkpoints.Entry]) -> None:
-        """Feed the engine the logged values for as long as it asks for the logged points."""
-        run, log = self._run, self._run.log
-        for i, entry in enumerate(entries):
-            if not log.pending:
-                self._step(entry.n_workers)
-            if entry.row not in log.pending or log.X[entry.row].tolist() != entry.x:
-                # Another machine or release rounds differently. A new engine starts from all that is known.
-                run.restart(self._new_engine())
-                X = np.array([later.x for later in entries[i:]])
-                log.add_pending(X, self._to_internal(X))
-                for later in entries[i:]:
-                    log.fill(log.pending[0], later.outcome)
-                return
-            log.fill(entry.row, entry.outcome)
-
-    def _noise_allowance(self) -> float:
-        """The noise SD. While it is unknown, the spread of all values bounds it."""
-        noise_sd, y = self._noise_sd(), self._run.log.y
-        if not math.isnan(noise_sd):
-            return noise_sd
-        return float(np.nanmax(y)) - float(np.nanmin(y)) if np.sum(~np.isnan(y)) > 3 else math.inf
-
-    def _avoid_replaying_noise(self) -> None:
-        """A restarted script seeds its simulator as before, and would draw the same noise again."""
-        if self._may_replay_noise and self._run.log.func_count and self._noise_sd() != 0:
-            seed = self._seed(self._run.log.func_count, 1)
-            self._target = replace(
-                self._target, fun=with_fresh_noise(self._target.fun, seed, global_stream=True)
-            )
-        self._may_replay_noise = False
-
-    def _warn_of_repeated_noise(self) -> None:
-        log: EvaluationLog = self._run.log
-        rows = np.flatnonzero(~np.isnan(log.y) & (log.sd != 0))
-        n_repeats = len(rows) - len(np.unique(np.column_stack([log.X[rows], log.y[rows]]), axis=0))
-        discrete = len(np.unique(log.y[rows])) < len(rows) - n_repeats  # Then ties are to be expected.
-        if n_repeats and not discrete and self._noise_sd() != 0:
+        if self._is_noisy() and (n_repeats := verifying.count_repeats(self.evaluations)):
             self.logger.warning(
                 "The target is treated as noisy, but %d evaluations repeated an earlier value exactly. If it "
                 "seeds its own generator at each call, its noise is frozen and the error bars are too small.",
                 n_repeats,
             )
 
+    def _resume(self, checkpoint: Checkpoint, verify: bool) -> None:
+        """Go on from the checkpoint, unless this object already knows all that it holds."""
+        if stored := Stored.read(checkpoint.journal, self._kind):
+            path, changes = checkpoint.journal.path, stored.changes(checkpoint.problem)
+            if self._run.n_set_aside or stored.run.n_set_aside:
+                changes = [name for name in changes if name != "precomputed_evaluations"]
+            if self._convert_old_values is None:
+                checkpoint.refuse_changes(stored, changes)
+            elif _OF_A_STUDY not in stored.problem:
+                stored, changes = stored.with_values(self._convert_old_values), [_OF_A_STUDY]
+            ours, theirs = evaluations_in(self._run.log, []), evaluations_in(stored.run.log, stored.entries)
+            if not ours <= theirs and not theirs <= ours:
+                raise CheckpointError(f"{path} is of another run. Choose another path.")
+            if ours < theirs or not self._run.log.func_count:
+                self._restore(stored, not changes, f"the checkpoint {path} was written" if verify else None)
+        checkpoint.write_snapshot(self._run)
+        self._checkpoint = checkpoint
+
+    def _restore(self, stored: Stored, may_replay: bool, verify_since: str | None) -> None:
+        own, self._may_replay_noise = self._run, True
+        try:
+            self._run = unpack_run(stored.run, self._new_engine)
+            if self._run.n_told < 0:  # The engine is new, and its coordinates may be too.
+                self._run.log.U[:] = self._to_internal(self._run.log.X)
+            self._adopt(self._run.engine)
+            left = self._replay(stored.entries) if may_replay else stored.entries
+            if left or not may_replay:
+                self._start_again(np.array([entry.x for entry in left]), [entry.outcome for entry in left])
+            self._avoid_replaying_noise()
+            if verify_since:
+                self._verify_target(verify_since)
+            self._retry_exceptions()
+        except BaseException:
+            self._run = own
+            raise
+        self._restored()
+
+    def _replay(self, entries: list[Entry]) -> list[Entry]:
+        """Feed the engine the logged values for as long as it asks for the logged points. Return the rest.
+
+        It stops doing so if another machine rounds differently, or another release searches differently.
+        """
+        log = self._run.log
+        for i, entry in enumerate(entries):
+            if not log.pending:
+                self._step(entry.n_workers)
+            if entry.row not in log.pending or log.X[entry.row].tolist() != entry.x:
+                return entries[i:]
+            log.fill(entry.row, entry.outcome)
+        return []
+
+    def _start_again(self, X: Array, outcomes: list[Outcome]) -> None:
+        """Hand a new engine all that is known, with these further evaluations."""
+        log = self._run.log
+        log.drop_pending()
+        X = X.reshape(-1, log.n_variables)
+        log.extend(X, X, outcomes)
+        log.U[:] = self._to_internal(log.X)
+        self._run.restart(self._new_engine())
+
+    def _verify_target(self, since: str) -> None:
+        """Evaluate logged points again: old values must not be mixed with those of another target."""
+        verifying.require_unchanged(
+            self._target, self._run.log, self._is_noisy(), self._limits.max_time, since
+        )
+        self._is_unverified = False
+
+    def _retry_exceptions(self) -> None:
+        """If a point that raised now gives a value, the cause has passed, and all such rows are forgotten."""
+        log = self._run.log
+        if recovered := verifying.first_recovered(self._target, log.X[log.raised()]):
+            log.drop_pending(log.raised())
+            self._start_again(*recovered)
+
+    def _avoid_replaying_noise(self) -> None:
+        """A restarted script seeds its simulator as before, and would draw the same noise again."""
+        if self._may_replay_noise and (n := self._run.log.func_count) and (seed := self._seed(n, 1)):
+            fun = with_fresh_noise(self._target.fun, seed, global_stream=True)
+            self._target = replace(self._target, fun=fun)
+        self._may_replay_noise = False
+
 
 def new_run(engine: EngineT, log: EvaluationLog, rng: np.random.Generator) -> Run[EngineT]:
     """Return the state before the first step."""
-    return Run(engine, log, entropy=int(rng.integers(2**63)))
+    return Run(engine, log, entropy=int(rng.integers(2**63)), checks_precomputed=log.n_precomputed > 0)

@@ -44,7 +44,7 @@ class Target:
             if is_fatal(error):
                 raise
             return [Outcome(math.nan, error=error)] * len(X)
-        seconds = (time.perf_counter() - start) / len(X)
+        seconds = max((time.perf_counter() - start) / len(X), math.ulp(0))  # A time of 0 marks an exception.
         return read_outcomes(X, *self._split(returned, X), seconds)
 
     def _split(self, returned: Any, X: Array) -> tuple[Any, Any]:

@@ -1,9 +1,7 @@
 """A log-likelihood of named parameters on one group's data, and the function that a solver gets for it."""
 
 import copy
-import io
 import math
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,21 +12,21 @@ import numpy as np
 
 from gpcore.blackbox.bounds import unmasked
 from gpcore.blackbox.log import Evaluations
-from gpcore.blackbox.seeds import with_fresh_noise
+from gpcore.blackbox.replicates import Change, differ, find_change
+from gpcore.blackbox.seeds import reseed, spawned
 from gpcore.blackbox.target import add_note, is_fatal
 from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import count_observations, is_frame, listing, of_group
+from gpcore.study.groups import count_observations, listing, of_group
 from gpcore.study.params import Space, named
+from gpcore.study.tables import is_frame
 from gpcore.types import Array
 
 LogLikelihood = Callable[[dict[str, Any], Any], Any]
 Noise = Literal["exact", "inferred", "supplied"]
 Evaluated = Evaluations
 
-NOISE_SDS = 6
-"""A change of this many SDs is not noise. It is large since every group is tested at every resumption."""
-N_CONFIRMATIONS = (16, 48)
-"""Calls to confirm a noisy value, and to try again: a few can make the noise look smaller than it is."""
+NEGLIGIBLE = 1e-6
+"""A difference of log-likelihoods that is far too small to matter."""
 
 
 class ReturnValueError(TypeError, ValueError):
@@ -54,6 +52,10 @@ class Problem:
     error: str | None = None
     """Why no such point was found."""
     warnings: tuple[str, ...] = ()
+    seconds: float = 0.0
+    """How long one call takes, roughly."""
+    scored_rows: Array | None = None
+    """If set, a mask of the rows whose terms count. The model still sees every row."""
 
     @property
     def other_data(self) -> Any:
@@ -63,7 +65,7 @@ class Problem:
     @cached_property
     def n_rows(self) -> int | None:
         """The number of rows of the data, or ``None`` if they are not a table or an array."""
-        return count_observations(self.data, None)
+        return count_observations(self.data, None, grouped=self.label is not None)
 
     def solver_options(self) -> dict[str, Any]:
         """Return the options, common to both solvers, that follow from the problem."""
@@ -107,9 +109,10 @@ class Objective:
 
     def spawn(self, seed: np.random.SeedSequence) -> "Objective":
         """Return the objective with every random stream that it may use set from ``seed``."""
-        seeds = np.random.SeedSequence(seed.generate_state(4))  # Spawning from ``seed`` would change it.
-        fun = _respawned(self.fun, seeds, self.searching)
-        with_fresh_noise([fun, self.problem.other_data], seeds, global_stream=True)
+        fun = spawned(self.fun, seed, self.searching)
+        reseed(
+            [fun, self.problem.other_data], np.random.SeedSequence(seed.generate_state(4)), global_stream=True
+        )
         return replace(self, fun=fun)
 
     def __call__(self, x: Array) -> float | tuple[float, float]:
@@ -134,20 +137,9 @@ class Objective:
 
     def terms(self, x: Array) -> Array:
         """Return the log-likelihood of each row of the data, shape (n_rows,). A fault raises."""
-        problem = self.problem
         with self._arguments(x) as (p, data):
-            returned = self.fun(p, data)
-            y, _ = _total(returned, problem)
-        value, _ = _split(returned, problem)
-        terms = _as_terms(value, problem)
-        if len(terms) == 1 and problem.n_rows != 1:
-            if y == -math.inf:  # A model may rule a point out before it looks at any row.
-                return np.full(problem.n_rows or 1, y)
-            raise ReturnValueError(
-                "This needs a term for each row of the data, but log_likelihood returns only their sum. "
-                "Return the array of terms instead: it is summed wherever the total is needed."
-            )
-        return terms[_row_order(value, problem.data)]
+            value, _ = _split(self.fun(p, data), self.problem)
+            return _by_row(value, self.problem)
 
     @contextmanager
     def _arguments(self, x: Array) -> Iterator[tuple[dict[str, Any], Any]]:
@@ -173,55 +165,20 @@ class Objective:
         values = values[~np.isnan(values.y)]
         y, variance = (values.y.mean() if len(values) else math.nan), 0.0
         if len(values) > 1 and math.isfinite(y):
-            variance = np.fmax(values.y.var(ddof=1), np.mean(values.sd**2)) / len(values)
+            n_independent = len(values) if differ(values.y) else 1  # Frozen noise does not average out.
+            variance = np.fmax(values.y.var(ddof=1), np.mean(values.sd**2)) / n_independent
         return Evaluations(np.array([x]), np.array([y]), np.sqrt([variance]))
 
-    def reproduces(self, known: Evaluations) -> bool:
-        """Return whether the log-likelihood still gives these values, within rounding or noise.
-
-        A noisy value whose SD is NaN is taken to be as uncertain as a single call.
-        """
-        if self.problem.noise == "exact":
-            return same_values(self.evaluate_all(known.X).y, known.y)
-        for n in N_CONFIRMATIONS:
-            again = Evaluations.joined([self.estimate(x, n) for x in known.X])
-            sd = np.hypot(again.sd, np.where(np.isnan(known.sd), again.sd * math.sqrt(n), known.sd))
-            if np.all(np.abs(again.y - known.y) <= NOISE_SDS * sd + 1e-6):
-                return True
-        return False
+    def find_change(self, known: Evaluations) -> Change | None:
+        """Return a point that shows that the log-likelihood no longer gives these values, if there is one."""
+        noisy, known = self.problem.noise != "exact", known[np.isfinite(known.y)]
+        return find_change(lambda x: self.evaluate_all(x[None]), known, noisy, atol=NEGLIGIBLE)
 
     def logged(self, logger: Any) -> Evaluations:
         """Return the log-likelihood values behind a solver's ``function_logger``."""
         X = logger.X_orig
         y = self.sign * logger.Y_orig.ravel() - self.problem.space.log_prior(X)
         return Evaluations(X, y, np.full(len(y), np.nan) if logger.S is None else logger.S.ravel())
-
-
-def _respawned(fun: Any, seeds: np.random.SeedSequence, searching: bool) -> Any:
-    """Return a copy of ``fun`` in which all that offers ``spawn``, even inside a closure, is spawned."""
-    import cloudpickle
-
-    children: dict[int, Any] = {}
-
-    class Packer(cloudpickle.Pickler):
-        def persistent_id(self, obj: Any) -> int | None:
-            if not (callable(obj) and hasattr(type(obj), "spawn")):
-                return None
-            if id(obj) not in children:
-                spawn = getattr(obj, "for_search", obj.spawn) if searching else obj.spawn
-                children[id(obj)] = spawn(seeds.spawn(1)[0])
-            return id(obj)
-
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, key: int) -> Any:
-            return children[key]
-
-    buffer = io.BytesIO()
-    try:
-        Packer(buffer).dump(fun)
-    except (TypeError, pickle.PicklingError):  # What cannot be copied is reseeded where it is.
-        return fun
-    return Unpacker(io.BytesIO(buffer.getvalue())).load()
 
 
 def describe(error: BaseException | None) -> str | None:
@@ -231,19 +188,14 @@ def describe(error: BaseException | None) -> str | None:
 
 def same_values(a: Any, b: Any) -> bool:
     """Return whether values agree up to rounding, or to far less than matters in a log-likelihood."""
-    return bool(np.allclose(a, b, rtol=1e-12, atol=1e-6, equal_nan=True))
+    return bool(np.allclose(a, b, rtol=1e-12, atol=NEGLIGIBLE, equal_nan=True))
 
 
 def _total(returned: object, problem: Problem) -> tuple[float, float]:
     """Return the log-likelihood that a call gave, and its SD or else NaN."""
     value, supplied = _split(returned, problem)
-    terms = _as_terms(value, problem)
-    if not (valid := terms < math.inf).all():
-        rows = (
-            f" for the rows at positions {listing(np.flatnonzero(~valid).tolist())}" if len(terms) > 1 else ""
-        )
-        raise ValueError(f"log_likelihood returned {terms[valid.argmin()]}{rows}.")
-    y = float(terms.sum())
+    scored = problem.scored_rows
+    y = float(np.sum(_as_terms(value, problem) if scored is None else _by_row(value, problem)[scored]))
     if supplied is None:
         return y, math.nan
     sd = _as_numbers(supplied)
@@ -266,8 +218,31 @@ def _split(returned: object, problem: Problem) -> tuple[object, object]:
     return returned, None
 
 
+def _by_row(value: object, problem: Problem) -> Array:
+    """Return a term for each row, in the order of the rows."""
+    terms = _as_terms(value, problem)
+    if len(terms) > 1 or problem.n_rows == 1:
+        return terms[_row_order(value, problem.data)]
+    if terms[0] == -math.inf:  # A model may rule a point out before it looks at any row.
+        return np.full(
+            (problem.n_rows or 1) if problem.scored_rows is None else len(problem.scored_rows), -math.inf
+        )
+    raise ReturnValueError(
+        "This needs a term for each row of the data, but log_likelihood returns only their sum. "
+        "Return the array of terms instead: it is summed wherever the total is needed."
+    )
+
+
 def _as_terms(value: object, problem: Problem) -> Array:
-    """Return a flat array of one number, or of one for each row."""
+    """Return a flat array of one number, or of one for each row. NaN or +inf among them is a fault."""
+    terms = _of_right_length(value, problem)
+    if not (valid := terms < math.inf).all():
+        rows = f" for the rows at positions {listing(np.flatnonzero(~valid).tolist())}"
+        raise ValueError(f"log_likelihood returned {terms[valid.argmin()]}{rows if len(terms) > 1 else ''}.")
+    return terms
+
+
+def _of_right_length(value: object, problem: Problem) -> Array:
     terms = _as_numbers(value)
     if terms.size == 2 and problem.n_rows is None:
         raise ReturnValueError(

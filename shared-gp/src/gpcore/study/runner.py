@@ -5,44 +5,36 @@ nothing else. So neither the workers nor the other groups can change its result.
 """
 
 import logging
-import pickle
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpcore.blackbox import CheckpointError, FileFormatError
+from gpcore.blackbox import CheckpointError, Evaluations, FileFormatError
 from gpcore.blackbox.journal import CheckpointInUseError, exclusive
-from gpcore.blackbox.parallel import Workers, pack
+from gpcore.blackbox.parallel import Executor, Task, Workers
+from gpcore.blackbox.remote import Witness
 from gpcore.blackbox.seeds import make_rng, preserving_streams
 from gpcore.blackbox.storage import PathLike
 from gpcore.blackbox.target import is_fatal
 from gpcore.linalg import single_blas_thread
-from gpcore.study import folder, missing, probing
+from gpcore.study import missing, probing
 from gpcore.study.fingerprints import digest, watch
-from gpcore.study.problem import Evaluated, Objective, Problem, describe
+from gpcore.study.folder import Folder, SolverRun
+from gpcore.study.groups import Label
+from gpcore.study.problem import Objective, Problem, describe
+from gpcore.types import Array, Seed
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SolverRun:
-    """What is kept of one run of either solver."""
-
-    landmark: Evaluated
-    """One row: the run's best point, and the log-likelihood there with its error. NaN if the run failed."""
-    converged: bool = False
-    """Whether the run stopped by itself rather than at a limit."""
-    func_count: int = 0
-    n_faults: int = 0
-    """Calls that raised or gave NaN."""
-    fault: str | None = None
-    """The last of those."""
-    error: str | None = None
-    """Why the run failed, if it did."""
+__all__ = ["Job", "SolverRun", "Study", "open_study"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +45,12 @@ class Job:
     name: str
     work: Callable[["Job"], Any]
     keep: bool = False
-    """Whether a checkpoint keeps the result, which is then a record with ``error`` and ``landmark``."""
+    """Whether a checkpoint keeps the result, which is then a record with a field ``error``."""
     seed: int = 0
     journal: Path | None = None
     verify: bool = True
+    earlier: Evaluations | None = None
+    """The evaluations of an earlier session of this job, if they are in no journal."""
 
     def stream(self, number: int) -> np.random.SeedSequence:
         """Return one of the job's independent seeds."""
@@ -78,9 +72,11 @@ class Job:
         if quiet:  # What it would warn of is in its result.
             solver.logger.setLevel(logging.ERROR)
         journal = self.journal if self.journal and self.journal.parent.is_dir() else None
+        solver.join_study(self._without_prior, self.earlier or Evaluations.none(0))
+        verify = self.verify and self.problem.noise == "exact"  # The group's stamp is a finer test of noise.
         while True:
             try:
-                return solver.optimize(checkpoint=journal, verify=self.verify), None
+                return solver.optimize(checkpoint=journal, verify=verify), None
             except CheckpointInUseError:  # A worker of a killed study is still finishing this very job.
                 time.sleep(0.2)
             except Exception as error:
@@ -89,16 +85,25 @@ class Job:
                     raise
                 return None, describe(error)
 
+    def _without_prior(self, X: Array, y: Array) -> Array:
+        """The first release logged the sum with the log prior, negated for the starts of a fit."""
+        is_start = self.name.startswith("start-")
+        return (-y if is_start else y) - self.problem.space.log_prior(X)
+
 
 class Study:
     """Runs the jobs of one stage, such as the fits. Make one with :func:`open_study`."""
 
     def __init__(
-        self, stage: str, entropy: int, workers: Workers, store: folder.Folder | None, bar: Any
+        self, stage: str, entropy: int, workers: Workers, store: Folder | None, verify: bool, bar: "tqdm[Any]"
     ) -> None:
         self.stage, self.entropy, self._workers, self._store, self._bar = stage, entropy, workers, store, bar
+        self._verify = verify
+        self._witnesses: dict[int, Witness] = {}  # By the id of a log-likelihood, which the witness holds.
+        self._settled: dict[Path, object] = {}  # The kept results that this session has made or checked.
+        self._confirmed: set[Path] = set()  # The groups whose kept results have been checked.
 
-    def seed_for(self, label: Any, name: str) -> int:
+    def seed_for(self, label: Label, name: str) -> int:
         """Return the seed of a job."""
         return int(digest([self.entropy, self.stage, label, name])[:15], 16)
 
@@ -106,57 +111,79 @@ class Study:
         self,
         problems: Sequence[Problem],
         noisy: bool | None,
-        allow_missing: Any,
-        starts: Mapping[Any, str] | None = None,
+        allow_missing: probing.AllowMissing,
+        starts: Mapping[Label, str] | None = None,
     ) -> list[Problem]:
         """Probe the problems, and check them against the checkpoint. Raise if none of them can be run."""
         if not allow_missing:
             missing.refuse_unnamed(problems)
+        if not self._workers.share_memory:
+            with _streams_kept(problems):
+                problems = [probing.sendable(problem, self._own_seed()) for problem in problems]
+        self._call_witnesses(problems)
         probes = self.run([Job(p, "probe", partial(_probe, noisy, allow_missing)) for p in problems])
         if columns := [column for probe in probes for column in probe.incomplete_columns]:
             missing.refuse_column(problems, columns[0])
         if all(probe.error for probe in probes):
             raise probes[0].error
         prepared = [probe.applied_to(problem) for problem, probe in zip(problems, probes, strict=True)]
-        if self._store:
-            self._admit(self._store, prepared, starts or {})
+        self.adopt([problem for problem in prepared if not problem.error], starts)
         return prepared
 
-    def _admit(self, store: folder.Folder, problems: list[Problem], starts: Mapping[Any, str]) -> None:
-        usable = [problem for problem in problems if not problem.error]
-        stamps = self.run([Job(problem, "stamp", _stamp) for problem in usable])
-        # Known groups first, so that a refused study leaves no trace among the others.
-        pairs = sorted(zip(usable, stamps, strict=True), key=lambda pair: not store.group(pair[0]).exists())
-        for problem, stamp in pairs:
-            store.admit(problem, stamp, starts.get(problem.label, ""))
+    def adopt(self, problems: Sequence[Problem], starts: Mapping[Label, str] | None = None) -> None:
+        """Check probed problems against the checkpoint, if there is one, and enter the new ones in it."""
+        self._call_witnesses(problems)
+        if not (store := self._store):
+            return
+        origins = {problem: (starts or {}).get(problem.label, "") for problem in problems}
+        stamps = {problem: store.stamp_of(problem, origins[problem]) for problem in problems}
+        known = {problem: stamp for problem, stamp in stamps.items() if stamp and self._verify}
+        same = self.run([Job(problem, "stamp", partial(_matches, stamp)) for problem, stamp in known.items()])
+        if not all(same):  # This comes first, so that a refused study leaves no trace.
+            raise store.changed_model(list(known)[same.index(False)])
+        new = [problem for problem in problems if not stamps[problem]]
+        for problem, stamp in zip(new, self.run([Job(p, "stamp", _stamp) for p in new]), strict=True):
+            store.admit(problem, stamp, origins[problem])
 
-    def first_changed(self, known: Sequence[tuple[Problem, Evaluated]]) -> Problem | None:
-        """Return the first problem whose log-likelihood no longer gives the values beside it."""
+    def _call_witnesses(self, problems: Sequence[Problem]) -> None:
+        """Call each log-likelihood here, so that workers can be held to its values."""
+        for problem in problems if self._verify and not self._workers.share_memory else ():
+            if id(problem.log_likelihood) not in self._witnesses:
+                with _streams_kept([problem]), single_blas_thread():
+                    self._witnesses[id(problem.log_likelihood)] = probing.witness(problem, self._own_seed())
+
+    def _own_seed(self) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.entropy)
+
+    def first_changed(self, known: Sequence[tuple[Problem, Evaluations]]) -> Problem | None:
+        """Return the first problem whose log-likelihood no longer gives the values beside it.
+
+        For noise, pass many values that were not picked for being high, or one mean with its error.
+        """
+        self._call_witnesses([problem for problem, _ in known])
         same = self.run([Job(problem, "confirm", partial(_confirm, values)) for problem, values in known])
         return None if all(same) else known[same.index(False)][0]
 
     def run(self, jobs: Sequence[Job], count: bool = False) -> list[Any]:
         """Return the jobs' results, in order. With ``count``, they move the progress bar."""
-        verify = self._store is not None and self._store.verify
-        jobs = [
-            replace(
-                job,
-                seed=self.seed_for(job.problem.label, job.name),
-                journal=self._file(job, "log"),
-                verify=verify,
-            )
-            for job in jobs
-        ]
-        results = self._recall(jobs)
+        jobs, earlier = self._recalled(jobs)
+        results = {
+            i: self._settled[job.journal] for i, job in enumerate(jobs) if job.journal in self._settled
+        }
         if count:
             self._bar.total = (self._bar.total or 0) + len(jobs)
             self._bar.update(len(results))
             self._bar.refresh()
-        tasks = (self._task(i, job) for i, job in enumerate(jobs) if i not in results)
-        with _streams_kept(jobs), closing(self._workers.as_completed(tasks)) as finished:
-            for i, result in finished:
+        waiting = [i for i in range(len(jobs)) if i not in results]
+        tasks = [self._task(jobs[i]) for i in waiting]
+        problems = [jobs[i].problem for i in waiting]
+        # Only the thread that limits BLAS can lift the limit, so this one does it for all.
+        with _streams_kept(problems), single_blas_thread(), self._workers.running(tasks) as finished:
+            for position, result in finished:
+                i = waiting[position]
+                if self._store and (journal := jobs[i].journal):
+                    result = self._settled[journal] = self._store.keep(journal, result, earlier[i])
                 results[i] = result
-                self._keep(jobs[i], result)
                 self._bar.update(count)
         return [results[i] for i in range(len(jobs))]
 
@@ -167,47 +194,53 @@ class Study:
         results = iter(self.run([job for own in jobs.values() for job in own], count))
         return {problem: [next(results) for _ in own] for problem, own in jobs.items()}
 
-    def _task(self, index: int, job: Job) -> Callable[[], tuple[int, Any]]:
-        if self._workers.share_memory:
-            return partial(_execute, index, job)
-        return partial(_execute, index, pack(job, "the log-likelihood and its data"))
+    def _task(self, job: Job) -> Task[Any]:
+        return Task(partial(_execute, job), witness=self._witnesses.get(id(job.problem.log_likelihood)))
 
-    def _file(self, job: Job, suffix: str) -> Path | None:
-        return self._store.group(job.problem) / f"{job.name}.{suffix}" if self._store and job.keep else None
+    def _recalled(self, jobs: Sequence[Job]) -> tuple[list[Job], list[Any]]:
+        """Return the jobs with their seeds and journals, and any result of each from another session."""
+        placed, earlier, settled = [], [], {}
+        for job in jobs:
+            job, result = replace(job, seed=self.seed_for(job.problem.label, job.name)), None
+            if self._store and job.keep:
+                journal = self._store.group(job.problem) / f"{job.name}.log"
+                if journal not in self._settled:
+                    result, is_final = self._store.recall(journal)
+                    settled |= {journal: result} if is_final else {}
+                known = None if journal.exists() else getattr(result, "evaluations", None)
+                job = replace(job, journal=journal, verify=self._verify, earlier=known)
+            placed.append(job)
+            earlier.append(result)
+        if self._store and self._verify:
+            self._confirm_best(self._store, placed, earlier)
+        self._settled |= settled
+        return placed, earlier
 
-    def _recall(self, jobs: Sequence[Job]) -> dict[int, Any]:
-        """Return the finished jobs' results, once each group's best point still has its value."""
-        files = {i: self._file(job, "zip") for i, job in enumerate(jobs)}
-        results = {i: folder.read(file)["result"] for i, file in files.items() if file and file.exists()}
-        if results and self._store and self._store.verify:
-            ranked = sorted(results, key=lambda i: results[i].landmark.y[0])
-            best = {jobs[i].problem: results[i].landmark for i in ranked}
-            # The best of noisy runs owes something to luck, which its own error does not cover.
-            if changed := self.first_changed(
-                [(p, replace(end, sd=end.sd * np.nan)) for p, end in best.items()]
-            ):
-                raise self._store.changed_model(changed)
-        return results
-
-    def _keep(self, job: Job, result: Any) -> None:
-        """Store a result in place of its journal. A failed job leaves nothing, and so is tried again."""
-        if file := self._file(job, "zip"):
-            if not result.error:
-                folder.write(file, result=result)
-            for suffix in (".log", ".log.lock"):
-                with suppress(OSError):
-                    file.with_suffix(suffix).unlink()
+    def _confirm_best(self, store: Folder, jobs: Sequence[Job], results: Sequence[Any]) -> None:
+        """Raise unless the best point of each group's stored results still has its value."""
+        ends = [
+            (job.problem, result.landmark)
+            for job, result in zip(jobs, results, strict=True)
+            if hasattr(result, "landmark") and store.group(job.problem) not in self._confirmed
+        ]
+        best = dict(sorted(ends, key=lambda pair: pair[1].y[0]))
+        # The best of noisy runs owes something to luck, which its own error does not cover.
+        if best and (
+            changed := self.first_changed([(p, replace(e, sd=e.sd * np.nan)) for p, e in best.items()])
+        ):
+            raise store.changed_model(changed)
+        self._confirmed |= set(map(store.group, best))
 
 
 @contextmanager
 def open_study(
     stage: str,
-    seed: Any,
+    seed: Seed,
     n_jobs: int | None,
-    executor: Any,
+    executor: Executor,
     progress: bool | None,
     checkpoint: PathLike | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     verify: bool = True,
 ) -> Iterator[Study]:
     """Yield a study. ``settings`` is plain data that must be equal for ``checkpoint`` to be resumed."""
@@ -219,16 +252,15 @@ def open_study(
             root = Path(checkpoint).expanduser().resolve()
             if root.is_file():
                 raise CheckpointError(f"checkpoint must name a folder, but {root} is a file.")
-            store = folder.Folder(root / stage, verify)
+            store = Folder(root / stage)
             store.path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(exclusive(store.path))
             entropy = store.agree_on(settings or {}, entropy, seeded=seed is not None)
         bar = tqdm(desc=stage, total=0, unit="run", disable=None if progress is None else not progress)
-        yield Study(stage, entropy, workers, store, stack.enter_context(bar))
+        yield Study(stage, entropy, workers, store, verify, stack.enter_context(bar))
 
 
-def _execute(index: int, job: Job | bytes) -> tuple[int, Any]:
-    job = job if isinstance(job, Job) else pickle.loads(job)
+def _execute(job: Job) -> object:
     changed = watch(job.problem.data)
     with single_blas_thread():  # Sums split over threads round differently, and a search amplifies that.
         result = job.work(job)
@@ -236,22 +268,28 @@ def _execute(index: int, job: Job | bytes) -> tuple[int, Any]:
         if job.journal:
             job.journal.unlink(missing_ok=True)
         raise ValueError("log_likelihood changed its data, which spoils later calls. Let it work on a copy.")
-    return index, result
+    return result
 
 
-def _streams_kept(jobs: Sequence[Job]) -> AbstractContextManager[None]:
+@contextmanager
+def _streams_kept(problems: Sequence[Problem]) -> Iterator[None]:
     """Jobs in this process reseed the user's generators. Left so, those would repeat themselves later."""
-    noisy = {job.problem for job in jobs if job.problem.noise != "exact"}
-    return preserving_streams([(p.log_likelihood, p.other_data) for p in noisy]) if noisy else nullcontext()
+    noisy = [(p.log_likelihood, p.other_data) for p in problems if p.noise != "exact"]
+    with preserving_streams(noisy) if noisy else nullcontext():
+        yield
 
 
-def _probe(noisy: bool | None, allow_missing: Any, job: Job) -> probing.Probe:
+def _probe(noisy: bool | None, allow_missing: probing.AllowMissing, job: Job) -> probing.Probe:
     return probing.probe(job.problem, job.stream(0), noisy, allow_missing)
 
 
 def _stamp(job: Job) -> probing.Stamp:
-    return probing.stamp(job.problem, job.stream(0))
+    return probing.Stamp.of(job.problem, job.stream(0))
 
 
-def _confirm(known: Evaluated, job: Job) -> bool:
-    return job.objective().reproduces(known)
+def _matches(stamp: probing.Stamp, job: Job) -> bool:
+    return stamp.matches(job.problem, job.stream(0))
+
+
+def _confirm(known: Evaluations, job: Job) -> bool:
+    return not job.objective().find_change(known)

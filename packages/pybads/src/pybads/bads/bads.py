@@ -326,8 +326,8 @@ class BADS(Solver[Engine]):
     def _problem(self) -> Mapping[str, object]:
         return identify(self._setup, self.options, self._run.log, self.non_box_cons is not None)
 
-    def _noise_sd(self) -> float:
-        return self._run.engine.noise_sd
+    def _is_noisy(self) -> bool | None:
+        return self._run.engine.noisy
 
     def _verify_target(self, since: str) -> None:
         X = self._run.log.X

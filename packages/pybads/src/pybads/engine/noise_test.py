@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpcore.blackbox import Evaluations
+from gpcore.blackbox.replicates import differ
 from gpcore.metric import squared_distances
 from gpcore.records import record
 from gpcore.types import Array
@@ -56,14 +57,6 @@ def values_at(u: Array, data: Evaluations, first_row: int = 0) -> Array:
     """Return the values observed at a point, from ``first_row`` on."""
     U, y = data.U[first_row:], data.y[first_row:]
     return y[np.all(u == U, axis=1) & ~np.isnan(y)]
-
-
-def differ(repeats: Array) -> bool:
-    """Return whether values at one point differ by more than rounding."""
-    if len(repeats) < 2:
-        return False
-    size = np.abs(repeats).max()
-    return bool(repeats.max() / 2 - repeats.min() / 2 > max(2e-15 * size, min(1e-11, 1e-8 * size)))
 
 
 def could_tie_by_chance(data: Evaluations, u0: Array) -> bool:

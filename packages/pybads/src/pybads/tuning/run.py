@@ -6,17 +6,17 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from gpcore import GP
 from gpcore.blackbox.log import EvaluationLog, Evaluations
+from gpcore.blackbox.parallel import Executor
 from gpcore.blackbox.run import Limits
 from gpcore.blackbox.solver import Solver, new_run
 from gpcore.blackbox.storage import PathLike
-from gpcore.blackbox.target import Outcome, Target, add_note
+from gpcore.blackbox.target import Outcome, Target, add_note, is_fatal
 from gpcore.linalg import single_blas_thread
 from gpcore.records import record
 from gpcore.types import Array, Seed
@@ -47,7 +47,7 @@ def minimize(
     checkpoint: PathLike | None = None,
     verify: bool = True,
     n_jobs: int | None = None,
-    executor: Any = None,
+    executor: Executor = None,
 ) -> Sample | list[Sample] | None:
     """Search for the keyword arguments at which ``f`` is lowest.
 
@@ -72,7 +72,7 @@ def minimize(
     checkpoint : path, optional
         A file that records each evaluation. The same call resumes from it.
     verify : bool
-        On resuming, call ``f`` once more to check that it has not changed.
+        On resuming, call ``f`` again at a few samples to check that it has not changed. Check workers too.
     n_jobs, executor
         Evaluate batches on this many processes, or on a ``concurrent.futures`` executor or Dask client.
 
@@ -94,14 +94,7 @@ def minimize(
     limits, optimizer_class = Limits(max_fun_evals=budget, on_failure=on_failure), _class_of(optimizer_type)
     with tqdm(total=budget, unit="eval", disable=None if progress is None else not progress) as bar:
         search = _Search(f, problem, optimizer_class, limits, seed, bar)
-        try:
-            if budget:
-                search._drive(checkpoint, verify, n_jobs, executor)
-        except BaseException as error:
-            vars(error)["optimization_problem"] = problem
-            raise
-        finally:
-            search.hand_over()
+        search.search(checkpoint, verify, n_jobs, executor)
     return search.samples if debug else problem.best_sample
 
 
@@ -130,6 +123,8 @@ class _Loss(Target):
         try:
             returned = self.fun(**sample)
         except Exception as error:
+            if is_fatal(error):
+                raise
             add_note(error, f"f was called with {sample}. To go on past errors, pass on_failure='skip'.")
             return [Outcome(math.nan, error=error)]
         with located(f"f at {sample}"):
@@ -153,7 +148,7 @@ class _Engine:
             parameter.rng = optimizer.rng
         n = len(self.weights)
         for size in self.batches:
-            self.tell(Evaluations(told.U[:n], told.y[:n], told.sd[:n]))
+            self.tell(told[:n])
             optimizer.suggest(size)
             n += size
 
@@ -192,14 +187,29 @@ class _Search(Solver[_Engine]):
         X = self.space.encode_all(problem.samples)
         y = np.array([math.nan if o.failed else o.loss for o in problem.observations])
         log = EvaluationLog.starting_with(X, X, y, np.full(len(y), math.nan))
-        super().__init__(_Loss(f, space=self.space), new_run(engine, log, rng), limits, logger)
+        run = replace(new_run(engine, log, rng), checks_precomputed=False)  # Each call is one of the samples.
+        super().__init__(_Loss(f, space=self.space), run, limits, logger)
+        self._adopt(engine)
+
+    def search(
+        self, checkpoint: PathLike | None, verify: bool, n_jobs: int | None, executor: Executor
+    ) -> None:
+        """Spend the budget. Whatever happens, the user's problem gets the evaluations."""
+        try:
+            if self._limits.max_fun_evals:
+                self._drive(checkpoint, verify, n_jobs, executor)
+        except BaseException as error:
+            vars(error)["optimization_problem"] = self.problem
+            raise
+        finally:
+            self._hand_over()
 
     @property
     def samples(self) -> list[Sample]:
         log = self._run.log
         return [self.space.decode(codes) for codes in log.X[log.n_precomputed :]]
 
-    def hand_over(self) -> None:
+    def _hand_over(self) -> None:
         """Add to the user's problem the evaluations that it lacks. After resuming, it may hold some."""
         log = self._run.log
         held = Counter(
@@ -212,15 +222,6 @@ class _Search(Solver[_Engine]):
             if held[key] < 0:
                 self.problem.observations.append(observation)
 
-    def _step(self, n_workers: int) -> None:
-        engine = self._run.engine
-        if not hasattr(engine, "optimizer"):
-            own_problem = OptimizationProblem.from_list([p.to_dict() for p in self.problem.parameters])
-            with single_blas_thread():
-                engine.start(self.optimizer_class(own_problem), self._evaluations())
-            self._run.n_told = -1
-        super()._step(n_workers)
-
     def _to_user(self, U: Array) -> Array:
         return U
 
@@ -228,28 +229,22 @@ class _Search(Solver[_Engine]):
         return X
 
     def _new_engine(self) -> _Engine:
-        old = self._run.engine
-        return _Engine(old.entropy + 1, old.weights + [1] * (self._run.log.n_rows - len(old.weights)))
+        old, log = self._run.engine, self._run.log
+        weights = old.weights[: log.n_precomputed]
+        engine = _Engine(old.entropy + 1, weights + [1] * (log.n_rows - len(log.pending) - len(weights)))
+        self._adopt(engine)
+        return engine
 
-    def _problem(self) -> Mapping[str, Any]:
+    def _adopt(self, engine: _Engine) -> None:
+        own_problem = OptimizationProblem.from_list([p.to_dict() for p in self.problem.parameters])
+        with single_blas_thread():
+            engine.start(self.optimizer_class(own_problem), self._evaluations())
+        self._run.n_told = -1  # The rebuilt optimizer has yet to see the last batch.
+
+    def _problem(self) -> Mapping[str, object]:
         # An object's address differs from one process to the next.
         parameters = [re.sub(r" at 0x\w+", "", repr(p)) for p in self.problem.parameters]
         return {"parameters": parameters, "optimizer_type": self.optimizer_class.__name__, "seed": self.seed}
-
-    def _noise_sd(self) -> float:
-        return math.nan
-
-    def _noise_allowance(self) -> float:
-        """A GP's estimate of the noise, generously rounded up."""
-        log = self._run.log
-        rows = np.flatnonzero(~np.isnan(log.y))[-200:]
-        if len(rows) < 10:
-            return super()._noise_allowance()
-        gp = GP().fit(self.space.coordinates(log.X[rows]), log.y[rows])
-        return math.sqrt(gp.noise_var) + 0.03 * float(np.std(log.y[rows]))
-
-    def _warn_of_repeated_noise(self) -> None:
-        """Nobody has declared the loss noisy, so an exact repeat is no fault."""
 
     def _restored(self) -> None:
         self._run.finished = False  # The budget may have been raised.
@@ -263,9 +258,6 @@ class _Search(Solver[_Engine]):
             logger.info("Evaluating %d/%d...", row - log.n_precomputed + 1, budget)
         return False
 
-    def _record(self, row: int, outcome: Outcome) -> Exception | None:
+    def _evaluated(self, x: Array, outcome: Outcome) -> None:
         level = logging.WARNING if outcome.error and self._limits.on_failure == "skip" else logging.DEBUG
-        logger.log(
-            level, "f(%s) gave %r", self.space.decode(self._run.log.X[row]), outcome.error or outcome.y
-        )
-        return super()._record(row, outcome)
+        logger.log(level, "f(%s) gave %r", self.space.decode(x), outcome.error or outcome.y)
