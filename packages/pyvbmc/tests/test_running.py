@@ -160,10 +160,12 @@ def test_precomputed_values_get_the_prior_and_cost_nothing():
     assert vbmc.function_logger.y_orig[:40, 0] == pytest.approx(normal(X[:40]) - np.log(100))
 
 
-def test_f_vals_include_the_prior_and_are_not_evaluated_again():
+def test_f_vals_include_the_prior_and_take_the_place_of_design_points():
     options = {"f_vals": [-7, np.nan]}
     vbmc = VBMC(None, [[0, 0], [1, 1]], -5, 5, -2, 2, options, log_prior=lambda x: -3.0, seed=0)
     assert vbmc.function_logger.y_orig.tolist() == [[-7]]
+    assert vbmc.ask(50).tolist() == [[0, 0]]  # The known value is checked.
+    vbmc.tell([[0, 0]], [-4])
     design = vbmc.ask(50)
     assert design[0] == pytest.approx([1, 1])
     assert np.abs(design).sum(axis=1).min() > 1e-6

@@ -125,7 +125,7 @@ def test_checkpoint_of_another_problem_is_refused(tmp_path):
     make(prior=prior, max_fun_evals=6).optimize(checkpoint=path)
     for other, message in [
         (make(prior=prior, upper=8, max_fun_evals=6), "upper_bounds"),
-        (make(prior=prior, max_fun_evals=7), "max_fun_evals"),
+        (make(prior=prior, max_fun_evals=6, fun_eval_start=5), "fun_eval_start"),
         (make(prior=[stats.norm(0, 1)] * 2, max_fun_evals=6), "log prior"),
         (make(lambda x: banana(x) + 0.01, prior, max_fun_evals=6), "target has changed"),
     ]:

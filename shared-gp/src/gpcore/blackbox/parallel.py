@@ -122,7 +122,7 @@ class Workers:
     def _sendable(self, task: Task[T]) -> partial[Any]:
         if self.share_memory:
             return partial(_if_in_time, task)
-        witness = task.witness and task.witness.packed(self._by_value)
+        witness = task.witness.packed(self._by_value) if task.witness else None
         return partial(run_parcel, Parcel.of(task.call, self._by_value), witness, task.deadline)
 
 

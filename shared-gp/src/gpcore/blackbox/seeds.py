@@ -116,7 +116,9 @@ def preserving_streams(root: object) -> Iterator[None]:
 
 def _number_children_from(seeds: np.random.SeedSequence, first: int) -> None:
     """Change what a sequence spawns, and nothing else. Its fields can be set only by its constructor."""
-    np.random.SeedSequence.__init__(seeds, **{**seeds.state, "n_children_spawned": first})
+    np.random.SeedSequence.__init__(
+        seeds, seeds.entropy, spawn_key=seeds.spawn_key, pool_size=seeds.pool_size, n_children_spawned=first
+    )
 
 
 _Stream = np.random.BitGenerator | np.random.SeedSequence | np.random.RandomState | random.Random

@@ -150,7 +150,10 @@ class Objective:
         except Exception as error:
             group = "" if problem.label is None else f" and the data of group {problem.label!r}"
             add_note(error, f"The call was log_likelihood(p, data), with p = {p}{group}.")
-            self.faults.count, self.faults.last = self.faults.count + 1, error
+            space, self.faults.last = problem.space, error
+            # A model is often undefined at the very end of a range, as at an SD of 0, which does no harm.
+            if not np.any(((x == space.box.lb) | (x == space.box.ub)) & ~space.integer):
+                self.faults.count += 1
             raise
 
     def evaluate_all(self, X: Array) -> Evaluations:
@@ -282,9 +285,8 @@ def _wrong_form(returned: object) -> ReturnValueError:
 
 def _row_order(terms: Any, data: Any) -> Array | slice:
     """Return what puts the terms in the order of the rows. A pandas Series is matched by its labels."""
-    labels, rows = getattr(terms, "index", None), getattr(data, "index", None)
-    if getattr(labels, "is_unique", False) and getattr(rows, "is_unique", False):
-        order = labels.get_indexer(rows)
+    if all(getattr(getattr(table, "index", None), "is_unique", False) for table in (terms, data)):
+        order = terms.index.get_indexer(data.index)
         if order.min() >= 0:
             return order
     return slice(None)

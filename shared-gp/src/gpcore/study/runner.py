@@ -145,6 +145,9 @@ class Study:
         for problem, stamp in zip(new, self.run([Job(p, "stamp", _stamp) for p in new]), strict=True):
             store.admit(problem, stamp, origins[problem])
 
+    def _admit(self, store: Folder, problems: Sequence[Problem], starts: Mapping[Label, str]) -> None:
+        self.adopt(problems, starts)
+
     def _call_witnesses(self, problems: Sequence[Problem]) -> None:
         """Call each log-likelihood here, so that workers can be held to its values."""
         for problem in problems if self._verify and not self._workers.share_memory else ():
@@ -199,7 +202,8 @@ class Study:
 
     def _recalled(self, jobs: Sequence[Job]) -> tuple[list[Job], list[Any]]:
         """Return the jobs with their seeds and journals, and any result of each from another session."""
-        placed, earlier, settled = [], [], {}
+        placed, earlier = [], []
+        settled: dict[Path, object] = {}
         for job in jobs:
             job, result = replace(job, seed=self.seed_for(job.problem.label, job.name)), None
             if self._store and job.keep:

@@ -18,7 +18,7 @@ NOISES: dict[str, Noise] = {
     "normal": lambda rng, n: rng.normal(size=n),
     "uniform": lambda rng, n: rng.uniform(-1, 1, n) * np.sqrt(3),
     "Student's t, 3 df": lambda rng, n: rng.standard_t(3, n) / np.sqrt(3),
-    "log-normal": lambda rng, n: rng.lognormal(size=n) / np.sqrt(np.e * (np.e - 1)),
+    "log-normal": lambda rng, n: rng.lognormal(size=n) / np.sqrt(np.exp(2) - np.exp(1)),
     "Poisson, mean 1": lambda rng, n: rng.poisson(1, n).astype(float),
     "5% outliers of 10 SDs": lambda rng, n: rng.normal(size=n) * (1 + 9 * (rng.random(n) < 0.05)) / 5.95**0.5,
 }
