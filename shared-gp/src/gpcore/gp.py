@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,14 @@ from gpcore.model import Data, Model
 from gpcore.posterior import Posterior, condition
 from gpcore.priors import LogNormal, MatrixPrior, Normal, PointPrior, Prior
 from gpcore.quadrature import integrate_components
-from gpcore.training import train
+from gpcore.residuals import finer_metrics
+from gpcore.training import TrainingObjective, train
 from gpcore.types import Array
 
 MAX_POINTS = 20_000
 """Exact GPs take cubic time and quadratic memory: about 16 GB at this size."""
+
+_MAX_RESTARTS = 3  # Each may find the short length scale of another axis.
 
 # Per-axis scales may differ by orders of magnitude, so that an irrelevant axis can drop out.
 _AXIS_AND_SHEAR_SD = {"isotropic": (0.0, 0.0), "per_axis": (4.0, 0.0), "full": (1.5, 0.7)}
@@ -89,13 +92,24 @@ class GP:
         units = previous[0] if previous else self._choose_units(raw)
         data = _standardised(raw, units)
         model, priors = self._model_and_priors(units)
-        starts = [previous[1].model] if previous else self._cold_starts(model)
         tolerance = max(1e-3, 1e-4 * len(data.y))  # What matters to predictions is the fit per point.
+
+        def trained(first: Model, *others: Model) -> Posterior:
+            best = train(first, data, priors, max_steps=max_steps, tolerance=tolerance, other_starts=others)
+            return condition(best, data)
+
+        def loss(fitted: Posterior) -> float:
+            objective = TrainingObjective(model, data, priors)
+            return objective(objective.coordinates(fitted.model))[0]
+
         with _threads_for(len(data.y)):
-            model = train(
-                starts[0], data, priors, max_steps=max_steps, tolerance=tolerance, other_starts=starts[1:]
-            )
-            self._fit = units, condition(model, data)
+            posterior = trained(previous[1].model) if previous else trained(*self._cold_starts(model))
+            for _ in range(0 if previous else _MAX_RESTARTS):
+                starts = self._finer_starts(posterior)
+                if not starts or loss(finer := trained(*starts)) > loss(posterior) - tolerance:
+                    break
+                posterior = finer
+        self._fit = units, posterior
         return self
 
     def update(self, X: ArrayLike, y: ArrayLike, s2: ArrayLike = 0.0) -> "GP":
@@ -197,8 +211,19 @@ class GP:
             for fineness, noise in [(1, 0.3), (1, 1e-2), (4, 1e-2), (16, 1e-2)]
         ]
 
+    def _finer_starts(self, posterior: Posterior) -> list[Model]:
+        """Return starts with shorter length scales, if what the fit leaves over is not noise."""
+        model = posterior.model
+        axes = model.metric.axes()
+        metrics = finer_metrics(posterior, np.zeros_like(axes) if self.metric == "isotropic" else axes)
+        return [
+            model.with_hyperparameters(metric=metric, signal_var=1.0, noise_var=share * model.noise_var)
+            for metric in metrics
+            for share in (0.02, 0.5)
+        ]
 
-def _threads_for(n_points: int) -> AbstractContextManager[Any]:
+
+def _threads_for(n_points: int) -> AbstractContextManager[None]:
     return single_blas_thread() if n_points < 1500 else nullcontext()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpcore.kernels import Kernel
+from gpcore.likelihood import MarginalLikelihood
 from gpcore.linalg import add_to_diagonal, whitener
 from gpcore.means import Mean
 from gpcore.metric import Metric, distance_gradient, squared_distances
@@ -74,20 +75,16 @@ def neg_log_marginal_likelihood(model: Model, data: Data) -> tuple[float, dict[s
     correlation, slope = model.kernel.with_slope(self_distances(Z))
     K = model.signal_var * correlation
     add_to_diagonal(K, model.total_noise_var(data.noise_var))
-    W = whitener(K)
-    white = W @ (data.y - model.mean(data.X))
-    a = white @ W
-    value = 0.5 * (white @ white + len(a) * np.log(2 * np.pi)) - np.log(W.diagonal()).sum()
+    likelihood = MarginalLikelihood.of_residuals(whitener(K), data.y - model.mean(data.X))
 
-    twice_wrt_K = W.T @ W
-    twice_wrt_K -= a[:, None] * a
+    twice_wrt_K = likelihood.twice_gradient()
     wrt_noise = 0.5 * twice_wrt_K.trace()
     slope *= twice_wrt_K
-    return float(value), {
+    return likelihood.value, {
         "signal_var": 0.5 * np.vdot(twice_wrt_K, correlation) + NUGGET * wrt_noise,
         "noise_var": wrt_noise,
         "metric": model.signal_var * distance_gradient(slope, Z, Z).T @ features,
-        **model.mean.parameter_gradients(data.X, -a),
+        **model.mean.parameter_gradients(data.X, -likelihood.weights),
     }
 
 

@@ -118,20 +118,6 @@ def final_stats(outcome: Outcome, transformer: ParameterTransformer, noise: Nois
     }
 
 
-def posterior_stats(outcome: Outcome, noise: NoiseMode) -> dict[str, Any]:
-    """Return the ``stats`` of the final posterior."""
-    same = ("elbo", "elbo_sd", "log_evidence", "log_evidence_sd", "entropy", "entropy_sd")
-    return {
-        **{name: float(getattr(outcome, name)) for name in same},
-        "e_log_joint": float(outcome.expected_log_joint),
-        "e_log_joint_sd": float(outcome.expected_log_joint_sd),
-        "stable": bool(outcome.converged),
-        "uncertainty_handling_level": NOISE_LEVELS[noise],
-        "I_sk": outcome.component_log_joints[None],
-        "J_sjk": outcome.component_log_joint_cov[None],
-    }
-
-
 def run_results(run: Run[Engine], outcome: Outcome, pause: str | None) -> dict[str, object]:
     """Return the entries of ``results`` that come from the run. ``pause`` says what stopped it early."""
     history, log = run.engine.history, run.log
