@@ -96,3 +96,22 @@ def test_polars_and_arrow_frames_give_what_a_dictionary_gives(frame):
 def test_a_null_response_is_refused(frame, values):
     with pytest.raises(ValueError, match="missing in rows 1"):
         Likelihood(decide, "yes")(P, frame({"x": [0, 1], "yes": values}))
+
+
+@pytest.mark.parametrize("seconds", [0, np.inf])
+def test_the_cost_is_forecast_by_measuring_or_extrapolating(monkeypatch, seconds):
+    monkeypatch.setattr("pyibs._cost._SECONDS", seconds)
+    draws = []
+
+    def simulate(p, rows, rng):
+        draws.append(len(rows["x"]))
+        return decide(p, rows, rng)
+
+    data = {"x": X + np.arange(60) / 1e3, "yes": YES}
+    likelihood = Likelihood(simulate, "yes", sd=0.1, random_seed=0)
+    cost = likelihood.cost(P, data)
+    assert likelihood(P, data) == Likelihood(decide, "yes", sd=0.1, random_seed=0)(P, data)
+    least = (np.sqrt(np.exp(-TERMS) - 1).sum() / 0.1) ** 2
+    assert least / 2 < cost.draws < 2.5 * least
+    assert cost.fit_seconds == tuple(n * cost.seconds for n in cost.fit_evaluations)
+    assert f"{cost.draws:,} simulated trials" in str(cost)

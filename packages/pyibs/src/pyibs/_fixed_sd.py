@@ -9,7 +9,7 @@ import numpy as np
 from pyibs._allocation import Rates, allocate, plan_blindly
 from pyibs._block_and_tail import Plan, Tally, whole
 from pyibs._result import Estimate
-from pyibs._simulator import Sampler
+from pyibs._simulator import IBSSamplingError, Sampler
 from pyibs._statistic import Statistic
 from pyibs._streams import Streams
 from pyibs._types import Array, Parameters
@@ -28,15 +28,15 @@ TargetSD = Callable[[float], float]
 """Returns the SD that is wanted at a negative log-likelihood."""
 
 
-def _flatten(value: Parameters) -> list[float]:
+def flatten(value: Parameters) -> list[float]:
     """Return the numbers among some parameters. Anything else becomes NaN, which is never near anything."""
     if isinstance(value, float | Real):
         return [float(value)]
     if isinstance(value, np.ndarray):
-        return _flatten(value.tolist())
+        return flatten(value.tolist())
     if isinstance(value, Mapping | list | tuple):
         parts = value.values() if isinstance(value, Mapping) else value
-        return [number for part in parts for number in _flatten(part)]
+        return [number for part in parts for number in flatten(part)]
     return [np.nan]
 
 
@@ -78,9 +78,12 @@ class FixedSD:
 
     def estimate(self, p: Parameters, sampler: Sampler, sd_at: TargetSD) -> Estimate:
         """Return the estimate at the parameters ``p``, which ``sampler`` simulates."""
-        point = np.array(_flatten(p))
+        point = np.array(flatten(p))
         reused = self._tried if self._tried and self._tried.suits(point, sd_at) else None
-        statistic = self._run(sampler, reused.plan if reused else self._plan_by_pilots(sampler, sd_at))
+        try:
+            statistic = self._run(sampler, reused.plan if reused else self._plan_by_pilots(sampler, sd_at))
+        except IBSSamplingError as error:
+            raise IBSSamplingError(f"At {p}, counting the rows from 0: {error}") from None
         estimate = statistic.estimate(statistic.stream_variances(), may_miss=True)
         sd = sd_at(estimate.value)
         if not (reused and reused.served(estimate, sd)):

@@ -11,9 +11,12 @@ import numpy as np
 from pyibs._columns import number_rows
 from pyibs._types import Array, Column
 
-_REFERENCE_TRIALS = 300  # The next two constants hold for this many trials.
-_SHARE = 0.08  # Of the trials, in a typical window.
-_WIDENING = 0.1  # Where trials are sparse, a half-width may grow to this share of the distance to the median.
+_REFERENCE_TRIALS = 300  # The shares below hold for this many trials.
+_FLANKS = (0.1, 0.3, 0.7, 0.9)  # The quantiles between which the lower and the upper flank lie.
+_SHARE_OF_FLANK = 0.1  # The half-width on a flank, relative to the flank's length.
+_OUTLYING_FLANKS = 1.5  # A response this many lengths beyond its flank is an outlier,
+_WIDENING = 0.15  # whose half-width grows by this share of any further distance.
+_SHARE_OF_TRIALS = 0.1  # The most that a window may hold, unless typical windows are as wide.
 _MOST_OF_SCATTER = 0.25  # The typical half-width, relative to the scatter between trials of similar inputs.
 _MOST_HALVINGS = 6
 _MOST_LEVELS = 20  # A response with more distinct values than this is continuous.
@@ -54,11 +57,17 @@ def _scatter_given(values: Array, column: Column) -> float:
 def auto_half_widths(values: Array, other_columns: Iterable[Column]) -> Array:
     """Return a half-width for each of some finite responses, of which at least two differ."""
     shrinkage = (_REFERENCE_TRIALS / len(values)) ** 0.25
-    reach = _reach_of_neighbours(values, int(np.ceil(_SHARE * shrinkage * len(values))))
-    typical = float(np.median(reach))
-    widths = np.maximum(
-        typical, np.minimum(reach, _WIDENING * shrinkage * np.abs(values - np.median(values)))
-    )
+    # Windows are narrow on a steep flank, such as the fast edge of response times, and wide in a long tail.
+    outer_low, inner_low, inner_high, outer_high = np.quantile(values, _FLANKS)
+    flank = np.interp(values, [outer_low, outer_high], [inner_low - outer_low, outer_high - inner_high])
+    beyond = np.abs(values - np.clip(values, outer_low, outer_high))
+    outlying = np.maximum(beyond - _OUTLYING_FLANKS * flank, 0)
+    widths = shrinkage * (_SHARE_OF_FLANK * flank + _WIDENING * outlying)
+
+    # A flank may span the gap between two narrow modes.
+    reach = _reach_of_neighbours(values, int(np.ceil(_SHARE_OF_TRIALS * shrinkage * len(values))))
+    widths = np.minimum(widths, np.maximum(reach, np.median(reach)))
+    typical = float(np.median(widths))
 
     # Where responses track a stimulus closely, their overall spread overstates the noise to be resolved.
     scatter = min((_scatter_given(values, column) for column in other_columns), default=np.inf)

@@ -1,5 +1,6 @@
 """Names for the kinds of array and table that the package passes around."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,3 +19,4 @@ Design = Table | None
 """The inputs of the trials: a table, or an array with a row for each."""
 Parameters = Any
 """Whatever the user's simulator takes as its first argument."""
+Simulator = Callable[..., Any]

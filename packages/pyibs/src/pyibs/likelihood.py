@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from pyibs import _checks, _tables
 from pyibs._copies import fresh
+from pyibs._cost import Cost, forecast
 from pyibs._data_set import DataSet, Names, Roles, Tolerance, scored_rows
 from pyibs._designs import take_rows
-from pyibs._fixed_sd import FixedSD
+from pyibs._fixed_sd import FixedSD, flatten
 from pyibs._noise import NoiseSource, make_generator
 from pyibs._probe import SimulatorError, find_fault
-from pyibs._simulator import IBSSamplingError, Limits, Sampler, takes_rng
-from pyibs._types import Array, Column, Counts, Parameters, Seed, Table
+from pyibs._simulator import Limits, Sampler, takes_rng
+from pyibs._types import Array, Column, Counts, Parameters, Seed, Simulator, Table
 
 _REQUEST_ROWS = 200_000
 _RELAXED_SHARE = 0.05
@@ -24,9 +26,9 @@ _RELAXED_SHARE = 0.05
 _PROBED_CALLS = frozenset({1, 2, *(8**power for power in range(1, 8))})
 
 
-def _names(argument: str, names: Any) -> tuple[Any, ...]:
-    names = (names,) if isinstance(names, str | int) else names
-    if not hasattr(names, "__iter__") or len(set(names := tuple(names))) < len(names):
+def _names(argument: str, given: str | Iterable[Hashable]) -> Names:
+    names = (given,) if isinstance(given, str | int) else given
+    if not isinstance(names, Iterable) or len(set(names := tuple(names))) < len(names):
         raise ValueError(
             f"{argument} must be the name of a column or a list of different names, got {names!r}."
         )
@@ -55,10 +57,7 @@ def _tolerances(
     }
 
 
-def _with_generator(simulate: Callable[..., Any]) -> Callable[[Any, Any, np.random.Generator], Any]:
-    """Return the simulator as a function of three positional arguments."""
-    if takes_rng(simulate):
-        return lambda p, rows, rng: simulate(p, rows, rng=rng)
+def _require_three_arguments(simulate: Simulator) -> None:
     try:
         inspect.signature(simulate).bind(None, None, None)
     except TypeError:
@@ -66,14 +65,13 @@ def _with_generator(simulate: Callable[..., Any]) -> Callable[[Any, Any, np.rand
             f"simulate must take (p, rows, rng), got a function of {inspect.signature(simulate)}. Draw all "
             "its random numbers from rng, so that a seed fixes them and parallel workers get different ones."
         ) from None
-    return simulate
 
 
 class Likelihood(NoiseSource):
     """A log-likelihood estimated from a simulator, for ``pybads.fit`` and ``pyvbmc.infer``.
 
-    ``likelihood(p, data)`` returns an unbiased estimate of the log-likelihood and its SD. Each call sizes
-    its own effort from small pilot draws, so that the SD is about ``sd`` at any parameters.
+    ``likelihood(p, data)`` returns an unbiased estimate of the log-likelihood and its SD. It chooses
+    the effort so that the SD is about ``sd`` at any parameters.
 
     Parameters
     ----------
@@ -89,9 +87,11 @@ class Likelihood(NoiseSource):
     design : str or sequence of str, optional
         The columns that the simulator gets; by default, all the others. Trials that are equal in these share
         their draws, which can save most of the work.
-    tolerance : float or dict, optional
-        For continuous responses, the distance within which a draw matches: one number, or a dictionary by
-        response. The estimate is then a log density, of the model smoothed over that distance.
+    tolerance : "auto", float or dict, optional
+        For continuous responses, the distance within which a draw matches. ``"auto"`` finds those responses
+        and their distances from the data alone; a dictionary gives a number or ``"auto"`` for each. The
+        estimate is then a log density, of the model smoothed over that distance. Such a response may be
+        absent (NaN), as after a time-out, and then matches the draws in which it is absent.
     max_iter : int
         A response much rarer than one in this many draws raises `IBSSamplingError`.
     random_seed : int, numpy.random.SeedSequence or numpy.random.Generator, optional
@@ -112,7 +112,7 @@ class Likelihood(NoiseSource):
 
     def __init__(
         self,
-        simulate: Callable[..., Any],
+        simulate: Simulator,
         response: str | Sequence[str],
         sd: float = 1.0,
         *,
@@ -122,7 +122,9 @@ class Likelihood(NoiseSource):
         random_seed: Seed = None,
     ) -> None:
         self.simulate = _checks.function("simulate", simulate)
-        _with_generator(simulate)
+        self._takes_rng = takes_rng(simulate)
+        if not self._takes_rng:
+            _require_three_arguments(simulate)
         self.sd = _checks.positive("sd", sd, finite=True)
         self.max_iter = _checks.count("max_iter", max_iter)
         names = _names("response", response)
@@ -226,21 +228,41 @@ class Likelihood(NoiseSource):
         if self._weights is not None and not self.n_scored(data):
             return 0.0, 0.0
         rng, data_set = self._own_generator(), self._prepare(data)
-        simulate = self._simulator(p, data_set.hidden)
-        self._check_simulator(simulate, data_set, rng)
-        limits = Limits(self.max_iter, max_samples=_REQUEST_ROWS, max_mem=_REQUEST_ROWS)
-        responses = data_set.streams.responses
-        sampler = Sampler(
-            lambda rows, n: simulate(rows, n, rng), data_set.design, responses, limits, data_set.rows
-        )
+        self._check_simulator(p, data_set, rng)
         self._estimator = self._estimator or FixedSD(data_set.streams, data_set.weights)
-        try:
-            estimate = self._estimator.estimate(p, sampler, self._sd_at)
-        except IBSSamplingError as error:
-            raise IBSSamplingError(f"At {p}, counting the rows from 0: {error}") from None
+        estimate = self._estimator.estimate(p, self._sampler(p, data_set, rng), self._sd_at)
         sd = math.sqrt(estimate.variance)
         self._best = min(estimate.value + 2 * sd, math.inf if self._best is None else self._best)
         return 0.0 - estimate.value - data_set.log_volume, sd
+
+    def cost(self, p: Parameters, data: Table) -> Cost:
+        """Forecast what an evaluation and a fit will cost. This takes about a second, and changes nothing.
+
+        Parameters
+        ----------
+        p : dict
+            Parameters that fit the data roughly. Poor ones cost more.
+        data : DataFrame, dict of columns or structured array
+            The trials of one fit, such as one subject's.
+
+        Returns
+        -------
+        Cost
+            Simulated trials and seconds for an evaluation, and a range for a fit.
+        """
+        data_set, rng = DataSet(data, self._roles, self._weights), np.random.default_rng(0)
+
+        def evaluate(sd: float) -> tuple[int, float]:
+            sampler = self._sampler(p, data_set, rng)
+            estimate = FixedSD(data_set.streams, data_set.weights).estimate(p, sampler, lambda _: sd)
+            return sampler.n_samples, estimate.variance
+
+        return forecast(evaluate, self.sd, len(flatten(p)))
+
+    def half_widths(self, data: Table) -> dict[Hashable, Array]:
+        """Return the tolerance of each row of ``data``, as an array for each continuous response."""
+        self._roles.split(data, needed=self.response)
+        return self._roles.half_widths(data)
 
     def scored(self, data: Table) -> dict[str, str]:
         """Say what is scored. Log-likelihoods can be compared only if this is equal for both.
@@ -255,9 +277,8 @@ class Likelihood(NoiseSource):
         dict
             How each response is matched, such as ``{"choice": "exact", "rt": "within 0.05"}``.
         """
-        self._roles.split(data, needed=self.response)
         how = dict.fromkeys(self.response, "exact")
-        for name, widths in self._roles.half_widths(data).items():
+        for name, widths in self.half_widths(data).items():
             typical = f"{math.exp(math.fsum(np.log(widths)) / len(widths)):.6g}"
             how[name] = f"within {typical}" if np.ptp(widths) == 0 else f"within {typical} on average (auto)"
         return {str(name): how[name] for name in sorted(how, key=str)}
@@ -286,7 +307,7 @@ class Likelihood(NoiseSource):
         design, hidden = self._roles.split(data)
         n_trials = _tables.count_rows(data)
         rows = take_rows(design, np.arange(n_trials), 1)
-        columns = self._simulator(p, hidden)(rows, n_trials, make_generator(rng, "rng"))
+        columns = self._respond(p, hidden, make_generator(rng, "rng"), rows, n_trials)
         return dict(zip(self.response, map(np.array, columns), strict=True))
 
     def simulate_data(self, p: Parameters, data: Table, rng: Seed = None) -> Table:
@@ -304,33 +325,37 @@ class Likelihood(NoiseSource):
             self._n_calls, self._best, self._estimator = 0, None, None
         return self._data_set
 
-    def _simulator(
-        self, p: Any, hidden: list[Any]
-    ) -> Callable[[Any, int, np.random.Generator], list[Column]]:
-        """Return a function from rows, their number and a generator to the columns of the responses."""
-        simulate = _with_generator(self.simulate)
+    def _respond(
+        self, p: Parameters, hidden: list[Hashable], rng: np.random.Generator, rows: Table, n_rows: int
+    ) -> list[Column]:
+        """Call the simulator, and return a column for each response."""
+        try:
+            output = (
+                self.simulate(fresh(p), rows, rng=rng)
+                if self._takes_rng
+                else self.simulate(fresh(p), rows, rng)
+            )
+        except KeyError as error:
+            if not error.args or error.args[0] not in hidden:
+                raise
+            raise ValueError(
+                f"The simulator looked for {error}, a column that it is not given. Add it to design= or, "
+                "if it is the response, give its earlier values as a lagged column."
+            ) from error
+        return _tables.read_columns(output, self.response, n_rows)
 
-        def respond(rows: Any, n_rows: int, rng: np.random.Generator) -> list[Column]:
-            try:
-                output = simulate(fresh(p), rows, rng)
-            except KeyError as error:
-                if not error.args or error.args[0] not in hidden:
-                    raise
-                raise ValueError(
-                    f"The simulator looked for {error}, a column that it is not given. Add it to design= or, "
-                    "if it is the response, give its earlier values as a lagged column."
-                ) from error
-            return _tables.read_columns(output, self.response, n_rows)
+    def _sampler(self, p: Parameters, data_set: DataSet, rng: np.random.Generator) -> Sampler:
+        simulate = partial(self._respond, p, data_set.hidden, rng)
+        limits = Limits(self.max_iter, max_samples=_REQUEST_ROWS, max_mem=_REQUEST_ROWS)
+        return Sampler(simulate, data_set.design, data_set.streams.responses, limits, data_set.rows)
 
-        return respond
-
-    def _check_simulator(
-        self, simulate: Callable[..., list[Column]], data_set: DataSet, rng: np.random.Generator
-    ) -> None:
+    def _check_simulator(self, p: Parameters, data_set: DataSet, rng: np.random.Generator) -> None:
         """Probe the simulator, if this call is due. A fault stands even at parameters that would hide it."""
 
         def respond(trials: Counts, stream: np.random.Generator) -> list[Column]:
-            return simulate(take_rows(data_set.design, trials, 1), len(trials), stream)
+            return self._respond(
+                p, data_set.hidden, stream, take_rows(data_set.design, trials, 1), len(trials)
+            )
 
         if self._fault is None and self._n_calls + 1 in _PROBED_CALLS:
             self._fault = find_fault(respond, np.unique(data_set.streams.trial), rng)
