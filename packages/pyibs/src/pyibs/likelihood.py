@@ -27,10 +27,10 @@ _PROBED_CALLS = frozenset({1, 2, *(8**power for power in range(1, 8))})
 
 
 def _names(argument: str, given: str | Iterable[Hashable]) -> Names:
-    names = (given,) if isinstance(given, str | int) else given
-    if not isinstance(names, Iterable) or len(set(names := tuple(names))) < len(names):
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if given is None or len(set(names)) < len(names):
         raise ValueError(
-            f"{argument} must be the name of a column or a list of different names, got {names!r}."
+            f"{argument} must be the name of a column or a list of different names, got {given!r}."
         )
     return names
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pyibs import Likelihood
 
 Trials = Mapping[str, Array]
-LogLikelihood = Callable[[Array], Array]
+LogLikelihood = Callable[[Array], float]
 
 RANGES = {"hard": (-1, 3), "medium": (-1, 3), "easy": (-1, 3), "bound": (0.4, 1.5), "delay": (0.1, 0.5)}
 TRUTH = np.array([0.4, 1.0, 1.8, 0.8, 0.3])
@@ -77,7 +77,7 @@ def exact_log_likelihood(trials: Trials, half_widths: Array | float) -> LogLikel
     times = trials["rt"] + nodes[:, None] * half_widths
     lapses = LAPSE / 2 / LONGEST * ((times >= 0) & (times <= LONGEST))
 
-    def log_likelihood(x: Array) -> Array:
+    def log_likelihood(x: Array) -> float:
         towards_lower = x[trials["condition"]] * np.where(trials["choice"], -1, 1)
         density = first_passage_density(times - x[4], towards_lower, 2 * x[3], np.array(0.5))
         return np.log(weights / 2 @ ((1 - LAPSE) * density + lapses)).sum()
@@ -90,7 +90,7 @@ def maximum_and_covariance(log_likelihood: LogLikelihood, start: Array = TRUTH) 
     best = optimize.minimize(lambda x: -log_likelihood(x), start, bounds=list(RANGES.values())).x
     steps = 2e-3 * np.eye(len(best))
 
-    def second_difference(a: Array, b: Array) -> Array:
+    def second_difference(a: Array, b: Array) -> float:
         return sum(i * j * log_likelihood(best + i * a + j * b) for i in (-1, 1) for j in (-1, 1))
 
     curvature = np.array([[second_difference(a, b) for a in steps] for b in steps]) / (2 * steps[0, 0]) ** 2
@@ -126,7 +126,6 @@ def _infer(trials: Trials, attempt: Attempt) -> Run:
         "seconds": seconds,
         "error_in_sds": np.abs((posterior.sample(20_000, seed=0).mean().to_numpy() - mean) / sd).max(),
         "lnz_error": abs(posterior.log_evidence - log_evidence),
-        "evals": posterior.func_count,
     }
 
 
