@@ -3,8 +3,6 @@
 :class:`GP` works in the user's units. The parts that it is built from are public too.
 """
 
-from typing import Any
-
 from gpcore.gp import GP
 from gpcore.kernels import Kernel, Matern, RationalQuadratic, SquaredExponential
 from gpcore.means import Constant, NegativeQuadratic
@@ -41,7 +39,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> type:
     """``GPRegressor`` needs scikit-learn, which is optional and slow to import."""
     if name == "GPRegressor":
         from gpcore.regressor import GPRegressor

@@ -53,6 +53,13 @@ class GP:
         Whether to learn a noise variance, in addition to any given to :meth:`fit`.
     periods
         The period of each axis; ``inf`` where it has none.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 30)
+    >>> mean, variance = GP().fit(x, np.sin(x)).predict([np.pi / 2])
+    >>> mean.round(2).tolist()
+    [1.0]
     """
 
     def __init__(
@@ -82,10 +89,23 @@ class GP:
         warm_start: bool = False,
         max_steps: int = 100,
     ) -> "GP":
-        """Learn the hyperparameters from points ``X`` (n, D) or (n,) and values ``y`` (n,).
+        """Learn the hyperparameters from data.
 
-        ``s2`` is the known noise variance of each value, or of all. With ``warm_start``, training
-        goes on from the last fit, whose units are kept.
+        Parameters
+        ----------
+        X, y : array_like
+            The points, (n, D) or (n,), and their values, (n,).
+        s2 : float or array_like
+            The known noise variance of all values, or of each.
+        warm_start : bool
+            Whether training goes on from the last fit, whose units are kept.
+        max_steps : int
+            The most steps of one descent.
+
+        Returns
+        -------
+        GP
+            This object.
         """
         raw = _checked_data(X, y, s2)
         previous = self._fit if warm_start else None

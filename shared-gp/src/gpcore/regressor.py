@@ -1,6 +1,6 @@
 """The GP as a scikit-learn estimator."""
 
-from typing import Any, Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from gpcore.gp import GP
 from gpcore.kernels import Kernel
 from gpcore.types import Array
+
+RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
 
 class GPRegressor(RegressorMixin, BaseEstimator):
@@ -44,7 +46,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         *,
         metric: Literal["isotropic", "per_axis", "full"] = "per_axis",
         learn_noise: bool = True,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.kernel = kernel
         self.metric = metric
@@ -82,7 +84,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         return (mean, np.sqrt(variance + noise_var)) if return_std else mean
 
     def sample_y(
-        self, X: ArrayLike, n_samples: int = 1, random_state: Any = None, *, include_noise: bool = True
+        self,
+        X: ArrayLike,
+        n_samples: int = 1,
+        random_state: RandomState = None,
+        *,
+        include_noise: bool = True,
     ) -> Array:
         """Return joint draws at ``X``, of shape (m, n_samples). The seed defaults to the estimator's."""
         mean, covariance = self.predict(X, return_cov=True, include_noise=include_noise)

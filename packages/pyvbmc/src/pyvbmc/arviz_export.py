@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from gpcore.checks import whole_number
 from gpcore.types import Array
-from pyvbmc.arguments import as_count, as_names
+from pyvbmc.arguments import as_names
 from pyvbmc.extras import require
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def _shapes(D: int, var_names: Sequence[str] | None, variables: Shapes | None) -
     if var_names is not None:
         raise ValueError("Both var_names and variables were given. Pass only one of them.")
     shapes = {
-        name: tuple(as_count(size, f"The shape of {name!r}", least=1) for size in np.ravel(variables[name]))
+        name: tuple(whole_number(f"The shape of {name!r}", size) for size in np.ravel(variables[name]))
         for name in as_names(variables, len(variables), "The keys of variables")
     }
     if sum(map(prod, shapes.values())) != D:

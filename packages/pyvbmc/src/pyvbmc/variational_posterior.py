@@ -1,18 +1,20 @@
 """The posterior that VBMC returns: a Gaussian mixture in internal coordinates, and their transform."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, cast, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox import storage
 from gpcore.blackbox.seeds import make_rng
+from gpcore.checks import whole_number
 from gpcore.records import record
 from gpcore.types import Array, Seed
 from pyvbmc import distances
-from pyvbmc.arguments import as_count, as_names, as_points
-from pyvbmc.arviz_export import to_data_tree
+from pyvbmc.arguments import as_names, as_points
+from pyvbmc.arviz_export import Coords, Dims, Shapes, to_data_tree
 from pyvbmc.formatting import format_summary
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
@@ -20,7 +22,14 @@ from pyvbmc.release_1_5 import posterior_arguments, read_object
 from pyvbmc.summaries import find_mode, user_moments
 
 if TYPE_CHECKING:
+    import torch
     from matplotlib.figure import Figure
+    from xarray import DataTree
+
+
+class _Trained(Protocol):
+    @property
+    def X(self) -> Array: ...
 
 
 @record("pyvbmc.VariationalPosterior")
@@ -53,6 +62,12 @@ class VariationalPosterior(storage.Saveable):
         The variables' names, for plots and ArviZ.
     evaluated : ndarray, optional
         The points behind the fit, ``(n, D)`` in the user's coordinates, for plots.
+
+    Examples
+    --------
+    >>> vp = VariationalPosterior(2, K=1, x0=[3, 4], rng=0)
+    >>> vp.sample(100)[0].shape, vp.moments().round(2).tolist()
+    ((100, 2), [[3.0, 4.0]])
     """
 
     _kind: ClassVar[str] = "VariationalPosterior"
@@ -69,17 +84,17 @@ class VariationalPosterior(storage.Saveable):
         self,
         D: int,
         K: int = 2,
-        x0: Any = None,
+        x0: ArrayLike | None = None,
         parameter_transformer: ParameterTransformer | None = None,
         rng: Seed = None,
-        calibration: Any = None,
+        calibration: object = None,
         *,
         mixture: GaussianMixture | None = None,
-        stats: dict[str, Any] | None = None,
+        stats: dict[str, object] | None = None,
         names: Sequence[str] | None = None,
         evaluated: Array | None = None,
     ) -> None:
-        self.D = as_count(D, "D", least=1)
+        self.D = whole_number("D", D)
         self.parameter_transformer = parameter_transformer or ParameterTransformer(self.D)
         self.rng = make_rng(rng, "rng")
         self.mixture = mixture or _narrow_mixture(len(self.parameter_transformer.free), K, x0)
@@ -105,20 +120,54 @@ class VariationalPosterior(storage.Saveable):
     def sample(
         self, N: int, orig_flag: bool = True, balance_flag: bool = False, df: float = np.inf
     ) -> tuple[Array, Array]:
-        """Return ``N`` draws, ``(N, D)``, and the component of each, ``(N,)``.
+        """Return independent draws.
 
-        With ``balance_flag``, each component gives exactly its share of the draws. A finite ``df``
-        makes the components multivariate t, with heavier tails.
+        Parameters
+        ----------
+        N : int
+            The number of draws.
+        orig_flag : bool
+            Whether they are in the user's coordinates.
+        balance_flag : bool
+            Whether each component gives exactly its share of them.
+        df : float
+            If finite, the components are multivariate t with these degrees of freedom.
+
+        Returns
+        -------
+        x : ndarray
+            The draws, ``(N, D)``.
+        components : ndarray
+            The component of each, ``(N,)``.
         """
-        N, df = as_count(N, "N"), _check_df(df)
+        N, df = whole_number("N", N, least=0), _check_df(df)
         u, components = self.mixture.sample(N, self.rng, balanced=balance_flag, df=df)
         return self.parameter_transformer.inverse(u) if orig_flag else u, components
 
-    def log_pdf(self, x: Any, orig_flag: bool = True, *, grad_flag: bool = False, df: float = np.inf) -> Any:
-        """Return the log density: ``(N, 1)`` for ``(N, D)`` points, and ``(1,)`` for one flat point.
+    @overload
+    def log_pdf(self, x: ArrayLike, orig_flag: bool = ..., *, df: float = ...) -> Array: ...
+    @overload
+    def log_pdf(self, x: ArrayLike, orig_flag: bool = ..., *, grad_flag: bool, df: float = ...) -> Any: ...
+    def log_pdf(
+        self, x: ArrayLike, orig_flag: bool = True, *, grad_flag: bool = False, df: float = np.inf
+    ) -> Array | tuple[Array, Array]:
+        """Return the log density, which is ``-inf`` outside the bounds.
 
-        It is ``-inf`` outside the bounds. With ``grad_flag``, which needs ``orig_flag=False`` and
-        Gaussian components, the result is a pair: the values, and gradients of the shape of ``x``.
+        Parameters
+        ----------
+        x : array_like
+            ``(N, D)`` points, or one flat point.
+        orig_flag, df
+            As in ``sample``.
+        grad_flag : bool
+            Also return the gradients. This needs ``orig_flag=False`` and Gaussian components.
+
+        Returns
+        -------
+        values : ndarray
+            ``(N, 1)``, or ``(1,)`` for a flat point.
+        gradients : ndarray
+            Only with ``grad_flag``. They have the shape of ``x``.
         """
         if grad_flag and (orig_flag or np.isfinite(df)):
             raise NotImplementedError(
@@ -140,12 +189,12 @@ class VariationalPosterior(storage.Saveable):
 
     def pdf(
         self,
-        x: Any,
+        x: ArrayLike,
         orig_flag: bool = True,
         log_flag: bool = False,
         grad_flag: bool = False,
         df: float = np.inf,
-    ) -> Any:
+    ) -> Array | tuple[Array, Array]:
         """Return the density, or its logarithm with ``log_flag``. The rest is as in ``log_pdf``."""
         logs = self.log_pdf(x, orig_flag, grad_flag=grad_flag, df=df)
         if log_flag:
@@ -155,7 +204,15 @@ class VariationalPosterior(storage.Saveable):
         values, gradients = np.exp(logs[0]), logs[1]
         return values, (gradients.reshape(len(values), -1) * values.reshape(-1, 1)).reshape(gradients.shape)
 
-    def moments(self, N: int = 10**6, orig_flag: bool = True, cov_flag: bool = False) -> Any:
+    @overload
+    def moments(self, N: int = ..., orig_flag: bool = ..., cov_flag: Literal[False] = ...) -> Array: ...
+    @overload
+    def moments(
+        self, N: int = ..., orig_flag: bool = ..., *, cov_flag: Literal[True]
+    ) -> tuple[Array, Array]: ...
+    def moments(
+        self, N: int = 10**6, orig_flag: bool = True, cov_flag: bool = False
+    ) -> Array | tuple[Array, Array]:
         """Return the mean, ``(1, D)``, or with ``cov_flag`` the mean and the covariance, ``(D, D)``.
 
         They come from quadrature rather than from draws, so ``N`` has no effect.
@@ -169,14 +226,14 @@ class VariationalPosterior(storage.Saveable):
 
         The mode of an approximation can be far from the target's own, above all near a bound.
         """
-        n_starts = int(np.sqrt(self.K)) + 1 if n_opts is None else as_count(n_opts, "n_opts", least=1)
+        n_starts = int(np.sqrt(self.K)) + 1 if n_opts is None else whole_number("n_opts", n_opts)
         transformer = self.parameter_transformer if orig_flag else ParameterTransformer(self.mixture.n_dims)
         return find_mode(self.mixture, transformer, n_starts)
 
     def kl_div(
         self,
         vp2: "VariationalPosterior | None" = None,
-        samples: Any = None,
+        samples: ArrayLike | None = None,
         N: int = 10**5,
         gauss_flag: bool = False,
     ) -> Array:
@@ -191,34 +248,36 @@ class VariationalPosterior(storage.Saveable):
         gauss_flag : bool
             Compare Gaussians with the same means and covariances. ``samples`` requires it.
         """
-        samples = self._check_other(vp2, samples)
+        draws = self._check_other(vp2, samples)
         if gauss_flag:
-            other = vp2.moments(cov_flag=True) if vp2 else distances.sample_moments(samples)
+            other = vp2.moments(cov_flag=True) if vp2 else distances.sample_moments(draws)
             return distances.gaussian_kl(self.moments(cov_flag=True), other, self.parameter_transformer.free)
         if vp2 is None:
             raise ValueError("Samples have no density: pass gauss_flag=True to compare their moments.")
-        N = as_count(N, "N", least=1)
+        N = whole_number("N", N)
         return np.array([distances.kl(self, vp2, N, self.rng), distances.kl(vp2, self, N, self.rng)])
 
-    def mtv(self, vp2: "VariationalPosterior | None" = None, samples: Any = None, N: int = 10**5) -> Array:
+    def mtv(
+        self, vp2: "VariationalPosterior | None" = None, samples: ArrayLike | None = None, N: int = 10**5
+    ) -> Array:
         """Return the total variation distance between each pair of marginals, ``(1, D)``.
 
         It is 0 for equal marginals and 1 for disjoint ones. The other distribution is a posterior
         ``vp2``, or ``(n, D)`` ``samples`` in the user's coordinates. The marginals of a posterior are
         known exactly, so ``N`` has no effect.
         """
-        samples = self._check_other(vp2, samples)
-        return (distances.marginal_tv(self, vp2) if vp2 else distances.sample_tv(self, samples))[None]
+        draws = self._check_other(vp2, samples)
+        return (distances.marginal_tv(self, vp2) if vp2 else distances.sample_tv(self, draws))[None]
 
     def plot(
         self,
         n_samples: int = 10**5,
         title: str | None = None,
         plot_data: bool = False,
-        highlight_data: Any = None,
+        highlight_data: Iterable[int] | None = None,
         plot_vp_centres: bool = False,
-        plot_style: Mapping[str, Any] | None = None,
-        gp: Any = None,
+        plot_style: Mapping[str, Mapping[str, object]] | None = None,
+        gp: _Trained | None = None,
     ) -> "Figure":
         """Return a corner plot of the variables that are not fixed.
 
@@ -258,11 +317,11 @@ class VariationalPosterior(storage.Saveable):
         *,
         var_names: Sequence[str] | None = None,
         orig_flag: bool = True,
-        variables: Mapping[str, Any] | None = None,
-        dims: Mapping[str, Any] | None = None,
-        coords: Mapping[str, Any] | None = None,
-    ) -> Any:
-        """Return independent draws as the one chain of an ``xarray.DataTree``, for ArviZ.
+        variables: Shapes | None = None,
+        dims: Dims | None = None,
+        coords: Coords | None = None,
+    ) -> "DataTree":
+        """Return independent draws as one chain: an ``xarray.DataTree``, or for ArviZ 0 ``InferenceData``.
 
         Parameters
         ----------
@@ -280,11 +339,17 @@ class VariationalPosterior(storage.Saveable):
         """
         if var_names is None and variables is None and self.names:
             var_names = self.names if orig_flag else [self.names[i] for i in self.parameter_transformer.free]
-        draws = self.sample(as_count(n_samples, "n_samples", least=1), orig_flag)[0]
+        draws = self.sample(whole_number("n_samples", n_samples), orig_flag)[0]
         space = "original" if orig_flag else "internal"
         return to_data_tree(draws, var_names, variables, dims, coords, space)
 
-    def to_torch(self, orig_flag: bool = True, *, dtype: Any = None, device: Any = None) -> Any:
+    def to_torch(
+        self,
+        orig_flag: bool = True,
+        *,
+        dtype: "torch.dtype | None" = None,
+        device: "torch.device | str | None" = None,
+    ) -> "torch.distributions.Distribution":
         """Return a copy as a ``torch.distributions.Distribution``, by default float64 on the CPU.
 
         It draws from Torch's generator, and its ``log_prob`` is differentiable in its input.
@@ -299,7 +364,7 @@ class VariationalPosterior(storage.Saveable):
         storage.save(storage.with_default_suffix(file), self._kind, {"posterior": self}, overwrite=overwrite)
 
     @classmethod
-    def load(cls, file: storage.PathLike, *, calibration: Any = None) -> "VariationalPosterior":
+    def load(cls, file: storage.PathLike, *, calibration: object = None) -> "VariationalPosterior":
         """Read what ``save`` wrote, here or in PyVBMC 1.5. No code in the file is run."""
 
         def from_pickle(data: bytes) -> storage.Content:
@@ -307,10 +372,10 @@ class VariationalPosterior(storage.Saveable):
 
         return storage.load(storage.with_default_suffix(file), cls._kind, from_pickle)["posterior"]
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, make_rng(value, "rng") if name == "rng" else value)
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, make_rng(cast(Seed, value), "rng") if name == "rng" else value)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "VariationalPosterior":
+    def __deepcopy__(self, memo: dict[int, object]) -> "VariationalPosterior":
         memo.setdefault(id(self.rng), self.rng)  # Shared, or the copy would repeat this one's draws.
         return super().__deepcopy__(memo)
 
@@ -323,7 +388,7 @@ class VariationalPosterior(storage.Saveable):
         entries |= {"SD": np.sqrt(np.diag(cov)), "stats": self.stats}
         return format_summary("VariationalPosterior", entries)
 
-    def _check_other(self, vp2: Any, samples: Any) -> Any:
+    def _check_other(self, vp2: object, samples: ArrayLike | None) -> Array:
         """Check that there is one distribution to compare with, and return its samples, if any."""
         if (vp2 is None) == (samples is None):
             raise ValueError("Pass either vp2 or samples, to have one distribution to compare with.")
@@ -333,15 +398,15 @@ class VariationalPosterior(storage.Saveable):
                     f"vp2 must be a VariationalPosterior with D={self.D}, got {vp2!r:.200}. "
                     "Pass draws as samples=."
                 )
-            return None
+            return np.empty((0, self.D))
         samples = as_points(samples, self.D, "samples")
         if len(samples) <= self.D or not np.isfinite(samples).all():
             raise ValueError(f"samples must be more than {self.D} finite rows, got {samples}.")
         return samples
 
 
-def _narrow_mixture(n_dims: int, n_components: int, means: Any) -> GaussianMixture:
-    K = as_count(n_components, "K", least=1)
+def _narrow_mixture(n_dims: int, n_components: int, means: ArrayLike | None) -> GaussianMixture:
+    K = whole_number("K", n_components)
     means = np.resize(as_points(np.zeros(n_dims) if means is None else means, n_dims, "x0"), (K, n_dims))
     return GaussianMixture(np.full(K, 1 / K), means, np.tile(1e-3 * np.eye(n_dims), (K, 1, 1)))
 

@@ -40,7 +40,7 @@ class Trace(type):
 
 
 def _trace(name: str, arguments: tuple[object, ...] = ()) -> Trace:
-    notes = {"name": name, "arguments": arguments, "state": None, "items": {}}
+    notes: dict[str, object] = {"name": name, "arguments": arguments, "state": None, "items": {}}
     return Trace("Trace", (), notes | {"__new__": Trace.__call__})
 
 

@@ -80,8 +80,11 @@ class Saveable:
         loader = _CLASSES.get(getattr(self, "_kind", ""))
         if loader is None or _package(loader) != _package(type(self)):  # The format lacks users' subclasses.
             return super().__reduce_ex__(protocol)
+        return *self._restoring_call(), self._added() or None
+
+    def _restoring_call(self) -> tuple[Callable[..., object], tuple[bytes, list[object]]]:
         self.save(file := _InMemory())
-        return restore, (file.data[_ARCHIVE_OFFSET : -len(_PICKLE_END)], file.objects), self._added() or None
+        return restore, (file.data[_ARCHIVE_OFFSET : -len(_PICKLE_END)], file.objects)
 
     def _added(self) -> dict[str, object]:
         """Return the attributes that the user has given a dataclass, beyond its fields."""

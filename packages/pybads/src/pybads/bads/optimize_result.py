@@ -64,7 +64,7 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
         except KeyError:
             raise AttributeError(name) from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self[name] = value
 
     def __dir__(self) -> list[str]:
@@ -79,8 +79,7 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
         functions = {key: picklable(self[key]) for key in _FUNCTIONS if key in self}
         if type(self) is not OptimizeResult:
             return type(self), (self | functions,)
-        restore, arguments = super().__reduce_ex__(protocol)[:2]
-        return restore, arguments, None, None, iter(functions.items())
+        return *self._restoring_call(), None, None, iter(functions.items())
 
     def __copy__(self) -> "OptimizeResult":
         return type(self)(self)
@@ -88,7 +87,7 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
     def __deepcopy__(self, memo: dict[int, object]) -> "OptimizeResult":
         return type(self)(copy.deepcopy(dict(self), memo))
 
-    def as_data(self) -> dict[str, Any]:
+    def as_data(self) -> dict[str, object]:
         """Return the entries, with the user's functions replaced by their names."""
         return self | {key: Sealed(describe(self[key])) for key in _FUNCTIONS if self.get(key) is not None}
 
@@ -102,7 +101,7 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
         return cls(storage.load(storage.with_default_suffix(file), cls._kind))
 
 
-def verdict(stop: str, log: EvaluationLog, n_final: int, noisy: bool) -> dict[str, Any]:
+def verdict(stop: str, log: EvaluationLog, n_final: int, noisy: bool) -> dict[str, object]:
     """Return whether the run converged, and why it ended."""
     finals = np.setdiff1d(np.arange(log.n_rows - n_final, log.n_rows), log.pending)
     status, reason = STOPS["failed" if len(finals) and np.isnan(log.y[finals]).all() else stop]
@@ -115,7 +114,7 @@ def scatter(y: Array) -> float:
     return math.hypot(*(y - y.mean())) / math.sqrt(max(len(y) - 1, 1))
 
 
-def final_estimate(best: Estimate, data: Evaluations, n_final: int, noise_sd: float) -> dict[str, Any]:
+def final_estimate(best: Estimate, data: Evaluations, n_final: int, noise_sd: float) -> dict[str, object]:
     """Return the value at the solution, from the last ``n_final`` rows if there are any.
 
     Their mean is not weighted, since an estimated SD is correlated with its value. If they all tie, as

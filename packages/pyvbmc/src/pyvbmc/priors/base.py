@@ -1,9 +1,9 @@
 """What all priors share."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.types import Array, Seed
 from pyvbmc.arguments import as_points
@@ -18,7 +18,7 @@ class Prior(ABC):
 
     D: int
 
-    def log_pdf(self, x: Any, keepdims: bool = True) -> Array:
+    def log_pdf(self, x: ArrayLike, keepdims: bool = True) -> Array:
         """Return the log density, which is ``-inf`` outside the support.
 
         Parameters
@@ -31,7 +31,7 @@ class Prior(ABC):
         values = np.asarray(self._log_pdf(as_points(x, self.D, "x")), dtype=float)
         return values.reshape(-1, 1) if keepdims else values.ravel()
 
-    def pdf(self, x: Any, keepdims: bool = True) -> Array:
+    def pdf(self, x: ArrayLike, keepdims: bool = True) -> Array:
         """Return the density. The arguments are those of ``log_pdf``."""
         return np.exp(self.log_pdf(x, keepdims))
 
@@ -47,7 +47,7 @@ class Prior(ABC):
     @abstractmethod
     def _log_pdf(self, x: Array) -> Array: ...
 
-    def _support(self) -> tuple[Any, Any]:
+    def _support(self) -> tuple[ArrayLike, ArrayLike]:
         return -np.inf, np.inf
 
     def __repr__(self) -> str:

@@ -5,13 +5,13 @@ independent.
 """
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox.seeds import make_rng
+from gpcore.checks import whole_number
 from gpcore.types import Array, Seed
-from pyvbmc.arguments import as_count
 from pyvbmc.priors.base import Prior
 
 SQRT_2PI = np.sqrt(2 * np.pi)
@@ -28,14 +28,14 @@ class UniformBox(Prior):
         The number of variables, if all parameters are numbers. The default is 1.
     """
 
-    def __init__(self, a: Any, b: Any, D: int | None = None) -> None:
+    def __init__(self, a: ArrayLike, b: ArrayLike, D: int | None = None) -> None:
         self.a, self.b = _broadcast(D, a=a, b=b)
         _check_increasing(a=self.a, b=self.b)
         self.D = len(self.a)
 
     def sample(self, n: int, rng: Seed = None) -> Array:
         """Return ``n`` draws as ``(n, D)``."""
-        return make_rng(rng, "rng").uniform(self.a, self.b, (as_count(n, "n"), self.D))
+        return make_rng(rng, "rng").uniform(self.a, self.b, (whole_number("n", n, least=0), self.D))
 
     def _log_pdf(self, x: Array) -> Array:
         inside = np.heaviside(np.minimum(x - self.a, self.b - x), 1)
@@ -59,14 +59,14 @@ class Trapezoidal(Prior):
 
     _ORDER = 1  # An edge has the shape of the distribution function of Beta(order, order).
 
-    def __init__(self, a: Any, u: Any, v: Any, b: Any, D: int | None = None) -> None:
+    def __init__(self, a: ArrayLike, u: ArrayLike, v: ArrayLike, b: ArrayLike, D: int | None = None) -> None:
         self.a, self.u, self.v, self.b = _broadcast(D, a=a, u=u, v=v, b=b)
         _check_increasing(a=self.a, u=self.u, v=self.v, b=self.b)
         self.D = len(self.a)
 
     def sample(self, n: int, rng: Seed = None) -> Array:
         """Return ``n`` draws as ``(n, D)``."""
-        rng, shape = make_rng(rng, "rng"), (as_count(n, "n"), self.D)
+        rng, shape = make_rng(rng, "rng"), (whole_number("n", n, least=0), self.D)
         left, right = self.u - self.a, self.b - self.v
         # Each edge holds as much mass as half its width of the flat top would.
         x = rng.uniform(self.u - left / 2, self.v + right / 2, shape)
@@ -116,7 +116,7 @@ class SmoothBox(Prior):
         The number of variables, if all parameters are numbers. The default is 1.
     """
 
-    def __init__(self, a: Any, b: Any, scale: Any = 1, D: int | None = None) -> None:
+    def __init__(self, a: ArrayLike, b: ArrayLike, scale: ArrayLike = 1, D: int | None = None) -> None:
         self.a, self.b, self.scale = _broadcast(D, a=a, b=b, scale=scale)
         _check_increasing(a=self.a, b=self.b)
         if np.any(self.scale <= 0):
@@ -125,7 +125,7 @@ class SmoothBox(Prior):
 
     def sample(self, n: int, rng: Seed = None) -> Array:
         """Return ``n`` draws as ``(n, D)``."""
-        rng, shape = make_rng(rng, "rng"), (as_count(n, "n"), self.D)
+        rng, shape = make_rng(rng, "rng"), (whole_number("n", n, least=0), self.D)
         tail_width = self.scale * SQRT_2PI / 2
         x = rng.uniform(self.a - tail_width, self.b + tail_width, shape)
         depth = self.scale * np.abs(rng.standard_normal(shape))
@@ -136,12 +136,12 @@ class SmoothBox(Prior):
         return (-0.5 * depth**2 - np.log(self.b - self.a + self.scale * SQRT_2PI)).sum(axis=1)
 
 
-def _broadcast(D: int | None, **parameters: Any) -> list[Array]:
+def _broadcast(D: int | None, **parameters: ArrayLike) -> list[Array]:
     """Return the parameters as finite float arrays of one length."""
     arrays = {name: np.array(value, dtype=float).squeeze() for name, value in parameters.items()}
     shapes = {array.shape for array in arrays.values() if array.ndim}
     if D is not None:
-        shapes.add((as_count(D, "D", least=1),))
+        shapes.add((whole_number("D", D),))
     if len(shapes) > 1 or any(len(shape) > 1 or 0 in shape for shape in shapes):
         got = ", ".join(f"{name} of shape {array.shape}" for name, array in arrays.items())
         raise ValueError(f"The parameters must be numbers or arrays of one length D, got {got} and D={D}.")

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox.seeds import make_rng
+from gpcore.checks import whole_number
+from gpcore.study.priors import Distribution
 from gpcore.types import Array, Seed
-from pyvbmc.arguments import as_count
 from pyvbmc.priors.base import Prior
 
 # SciPy does not export the classes of its distribution objects, so they are known by name.
@@ -27,7 +29,7 @@ class SciPy(Prior):
         distribution with arrays for parameters stands for that many independent variables.
     """
 
-    def __init__(self, distribution: Any) -> None:
+    def __init__(self, distribution: Distribution) -> None:
         if not _is_scipy(distribution, MULTIVARIATE | UNIVARIATE):
             raise TypeError(
                 "distribution must be a continuous SciPy distribution with its parameters set, such as "
@@ -45,7 +47,7 @@ class SciPy(Prior):
 
     def sample(self, n: int, rng: Seed = None) -> Array:
         """Return ``n`` draws as ``(n, D)``."""
-        n, rng = as_count(n, "n"), make_rng(rng, "rng")
+        n, rng = whole_number("n", n, least=0), make_rng(rng, "rng")
         if not hasattr(self.distribution, "rvs"):
             return np.reshape(self.distribution.sample(n, rng=rng), (n, self.D))
         draws = self.distribution.rvs(size=n if self._joint else (n, *self._shape), random_state=rng)
@@ -56,7 +58,7 @@ class SciPy(Prior):
             values = self.distribution.logpdf(x.reshape(len(x), *self._shape))
         return values if self._joint else values.reshape(x.shape).sum(axis=1)
 
-    def _support(self) -> tuple[Any, Any]:
+    def _support(self) -> tuple[ArrayLike, ArrayLike]:
         return super()._support() if self._joint else self.distribution.support()
 
 
@@ -69,7 +71,7 @@ class Product(Prior):
         A one-dimensional ``Prior`` or SciPy distribution for each variable.
     """
 
-    def __init__(self, marginals: list[Any]) -> None:
+    def __init__(self, marginals: list[Distribution]) -> None:
         if not isinstance(marginals, list) or not marginals:
             raise TypeError(f"marginals must be a list with a prior for each variable, got {marginals!r}.")
         self.marginals = [item if isinstance(item, Prior) else SciPy(item) for item in marginals]
@@ -110,8 +112,8 @@ class UserFunction(Prior):
 
     def __init__(
         self,
-        log_prior: Callable[..., Any] | None,
-        sample_prior: Callable[..., Any] | None = None,
+        log_prior: Callable[..., ArrayLike] | None,
+        sample_prior: Callable[..., ArrayLike] | None = None,
         D: int | None = None,
     ) -> None:
         for name, function in (("log_prior", log_prior), ("sample_prior", sample_prior)):
@@ -119,7 +121,7 @@ class UserFunction(Prior):
                 raise TypeError(f"Optional keyword `{name}` must be a function, got {function!r}.")
         vars(self).update(log_pdf=log_prior, sample=sample_prior, D=D)
 
-    def pdf(self, x: Any, keepdims: bool = True) -> Array:
+    def pdf(self, x: ArrayLike, keepdims: bool = True) -> Array:
         """Return the exponential of what ``log_prior`` gives for ``x``."""
         return np.exp(self.log_pdf(x))
 
@@ -128,9 +130,9 @@ class UserFunction(Prior):
 
 
 def convert_to_prior(
-    prior: Any = None,
-    log_prior: Callable[..., Any] | None = None,
-    sample_prior: Callable[..., Any] | None = None,
+    prior: Distribution = None,
+    log_prior: Callable[..., ArrayLike] | None = None,
+    sample_prior: Callable[..., ArrayLike] | None = None,
     D: int | None = None,
 ) -> Prior:
     """Return a ``Prior`` for anything that ``VBMC`` accepts as one.
@@ -166,6 +168,6 @@ def convert_to_prior(
     return prior
 
 
-def _is_scipy(distribution: Any, class_names: set[str]) -> bool:
+def _is_scipy(distribution: object, class_names: set[str]) -> bool:
     classes = type(distribution).__mro__
     return any(cls.__module__.startswith("scipy.") and cls.__name__ in class_names for cls in classes)

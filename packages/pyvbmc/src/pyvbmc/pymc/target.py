@@ -4,20 +4,29 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox.bounds import BOUND_NAMES, as_vector
 from gpcore.blackbox.messages import SolverLogger
 from gpcore.blackbox.seeds import make_rng
+from gpcore.checks import whole_number
 from gpcore.types import Array, Seed
-from pyvbmc.arguments import as_count, as_points
+from pyvbmc.arguments import as_points
 from pyvbmc.arviz_export import split_columns, to_data_tree
 from pyvbmc.formatting import format_summary
 from pyvbmc.parameter_transformer import ParameterTransformer
-from pyvbmc.pymc.graph import Graph
+from pyvbmc.pymc.graph import Compiled, Graph
 from pyvbmc.pymc.laplace import Probe
+
+if TYPE_CHECKING:
+    from pymc import Model
+    from xarray import DataTree
+
+    from pyvbmc.svbmc import SVBMC
+    from pyvbmc.variational_posterior import VariationalPosterior
 
 
 class PyMCTarget:
@@ -47,14 +56,20 @@ class PyMCTarget:
         The start, hard bounds and plausible bounds of the flat vector, each ``(1, D)``.
     setup_cost : int
         The evaluations that were spent. ``VBMC`` charges them to its budget, and uses their values.
+
+    Examples
+    --------
+    >>> target = PyMCTarget(model, seed=0)  # doctest: +SKIP
+    >>> vp, results = VBMC(target).optimize()  # doctest: +SKIP
+    >>> draws = target.to_arviz(vp)  # doctest: +SKIP
     """
 
     def __init__(
         self,
-        model: Any,
+        model: "Model",
         *,
-        plausible_bounds: Mapping[str, Any] | None = None,
-        start: Mapping[str, Any] | None = None,
+        plausible_bounds: Mapping[str, Sequence[ArrayLike]] | None = None,
+        start: Mapping[str, ArrayLike] | None = None,
         seed: Seed = None,
         setup_budget: int | None = None,
     ) -> None:
@@ -63,7 +78,7 @@ class PyMCTarget:
         self.model = model
         self._lay_out(graph)
         self._log_density = graph.compile_log_density()
-        budget = 20 + 5 * self.D if setup_budget is None else as_count(setup_budget, "setup_budget", 1)
+        budget = 20 + 5 * self.D if setup_budget is None else whole_number("setup_budget", setup_budget)
 
         initial = {variable.name: variable.initial for variable in graph.variables}
         x0 = self.from_model_variables(initial if start is None else start)
@@ -77,17 +92,17 @@ class PyMCTarget:
         x0, box = self._refine(graph, x0, box, budget)
         self.x0, self.plb, self.pub = x0[None], box[:1], box[1:]
 
-    def __call__(self, x: Any) -> float:
+    def __call__(self, x: ArrayLike) -> float:
         """Return the log joint, which may not be finite. This is what ``VBMC`` calls."""
         x = self._one_point(x)
         return self._without_jacobian(x) + float(x[self._logged].sum())
 
-    def log_joint(self, x: Any) -> float:
+    def log_joint(self, x: ArrayLike) -> float:
         """Return the log density of the flat vector ``x``: ``-inf`` on or outside the hard bounds."""
         x = self._one_point(x)
         return self.log_joint_no_jacobian(x) + float(x[self._logged].sum())
 
-    def log_joint_no_jacobian(self, x: Any) -> float:
+    def log_joint_no_jacobian(self, x: ArrayLike) -> float:
         """Return the log density of the model's variables at the flat vector ``x``."""
         x = self._one_point(x)
         if np.any((x <= self.lb) | (x >= self.ub)):
@@ -99,19 +114,19 @@ class PyMCTarget:
             )
         return value
 
-    def flatten(self, values: Mapping[str, Any]) -> Array:
+    def flatten(self, values: Mapping[str, ArrayLike]) -> Array:
         """Return the flat vector, ``(D,)``, for a dict over ``value_names``."""
         return self._join(values, self.value_names)
 
-    def unflatten(self, x: Any) -> dict[str, Array]:
+    def unflatten(self, x: ArrayLike) -> dict[str, Array]:
         """Return the dict over ``value_names`` for a flat vector."""
         return split_columns(self._one_point(x), dict(zip(self.value_names, self.shapes, strict=True)))
 
-    def to_model_variables(self, X: Any) -> dict[str, Array]:
+    def to_model_variables(self, X: ArrayLike) -> dict[str, Array]:
         """Return an ``(n, *shape)`` array of each of the model's variables for flat vectors ``(n, D)``."""
         return split_columns(self._to_model(as_points(X, self.D, "X")), self._shapes)
 
-    def from_model_variables(self, point: Mapping[str, Any]) -> Array:
+    def from_model_variables(self, point: Mapping[str, ArrayLike]) -> Array:
         """Return the flat vector, ``(D,)``, for a value of each of the model's variables."""
         values = self._join(point, self.names)
         if not (inside := (self._lower < values) & (values < self._upper)).all():
@@ -122,20 +137,24 @@ class PyMCTarget:
             )
         return self._from_model(values)
 
-    def to_arviz(self, vp: Any, n_samples: int = 1000) -> Any:
+    def to_arviz(self, vp: "VariationalPosterior | SVBMC", n_samples: int = 1000) -> "DataTree":
         """Return draws from a posterior, single or stacked, with the model's names, shapes and labels."""
-        draws = vp.sample(as_count(n_samples, "n_samples", least=1))
+        draws = vp.sample(whole_number("n_samples", n_samples))
         X = as_points(draws[0] if isinstance(draws, tuple) else draws, self.D, "The draws of vp")
         return to_data_tree(self._to_model(X), None, self._shapes, self._dims, self._coords)
 
-    def domain(self, x0: Any, bounds: Sequence[Any]) -> tuple[Any, list[Any]]:
+    def domain(
+        self, x0: ArrayLike | None, bounds: Sequence[ArrayLike | None]
+    ) -> tuple[ArrayLike, list[ArrayLike | None]]:
         """Return the start and the four bounds for ``VBMC``, filling in those that are ``None``."""
         own = [self.lb, self.ub, self.plb, self.pub]
         for name, given, hard in zip(BOUND_NAMES[:2], bounds, own, strict=False):
             if given is not None and np.any(as_vector(name, given, self.D, allow_column=True) != hard):
                 raise ValueError(f"{name} must be the PyMCTarget's own, {hard}, got {given}. Leave it out.")
-        filled = [default if given is None else given for default, given in zip(own, bounds, strict=True)]
-        return self.x0 if x0 is None else x0, filled
+        pairs = zip(own, bounds, strict=True)
+        return self.x0 if x0 is None else x0, [
+            default if given is None else given for default, given in pairs
+        ]
 
     def __str__(self) -> str:
         entries = {"dimension": self.D, "setup evaluations": self.setup_cost}
@@ -184,7 +203,7 @@ class PyMCTarget:
             box = np.where((self.lb < low) & (low < high) & (high < self.ub), [low, high], box)
         return box
 
-    def _given_box(self, bounds: Mapping[str, Any]) -> Array:
+    def _given_box(self, bounds: Mapping[str, Sequence[ArrayLike]]) -> Array:
         low, high = ({name: pair[i] for name, pair in bounds.items()} for i in (0, 1))
         if np.any(self._join(low, self.names) >= self._join(high, self.names)):
             raise ValueError(f"plausible_bounds must hold pairs (lower, upper) in order, got {bounds}.")
@@ -216,7 +235,7 @@ class PyMCTarget:
         self.setup_cost, self.setup_evaluations = len(y), (np.array(X)[rows], np.array(y)[rows])
         return x0, box
 
-    def _value_and_gradient(self, compiled: Any, x: Array) -> tuple[float, Array]:
+    def _value_and_gradient(self, compiled: Compiled, x: Array) -> tuple[float, Array]:
         value, *parts = compiled(*split_columns(self._to_model(x), self._shapes).values())
         gradient, logs = np.concatenate([np.ravel(part) for part in parts]), x[self._logged]
         gradient[self._logged] = gradient[self._logged] * self._side * np.exp(logs) + 1
@@ -236,13 +255,13 @@ class PyMCTarget:
         x[..., self._logged] = np.log(self._side * (values[..., self._logged] - self._origin))
         return x
 
-    def _join(self, values: Mapping[str, Any], names: Sequence[str]) -> Array:
+    def _join(self, values: Mapping[str, ArrayLike], names: Sequence[str]) -> Array:
         if set(values) != set(names):
             raise ValueError(f"There must be a value for each of {names} and no other, got {list(values)}.")
         parts = [np.broadcast_to(values[name], shape) for name, shape in zip(names, self.shapes, strict=True)]
         return np.concatenate([part.ravel() for part in parts], dtype=float)
 
-    def _one_point(self, x: Any) -> Array:
+    def _one_point(self, x: ArrayLike) -> Array:
         if np.size(x) != self.D:
             raise ValueError(f"x must be one point of {self.D} numbers, got shape {np.shape(x)}.")
         return np.array(x, dtype=float).ravel()

@@ -7,16 +7,18 @@ and ``Z``; the biases of noise, smoothing and few draws, being the same in both,
 """
 
 import math
+from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from gpcore.blackbox import Evaluations
+from gpcore.checks import whole_number
 from gpcore.study import Problem, Study
-from gpcore.study.arguments import count_of
-from gpcore.study.groups import of_group
-from gpcore.study.problem import Evaluated
+from gpcore.study.groups import Label, of_group
 from gpcore.study.results import Shown, report
 from gpcore.study.runner import Job, open_study
 from gpcore.types import Array, Seed
@@ -25,8 +27,6 @@ from pyvbmc.study import psis, slices
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from pyvbmc.study.results import Posterior
 
 DEGREES_OF_FREEDOM = 5
 N_RESAMPLES = 300
@@ -39,11 +39,25 @@ N_ERRORS = 2.5
 MIN_ESS = 15
 
 
+class Claim(Protocol):
+    """What a posterior says of itself, and the way to the model that it is about."""
+
+    entropy: int
+    log_evidence: float
+    log_evidence_sd: float
+
+    @property
+    def names(self) -> list[str]: ...
+    def density(self) -> Sequence[slices.Slice]: ...
+    def confirmed_problem(self, study: Study) -> Problem: ...
+    def _statistics(self, level: float) -> Array: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Check(Shown):
     """The outcome of ``Posterior.check``. It is true if the test was passed."""
 
-    label: Any
+    label: Label
     names: list[str]
     n: int
     """The evaluations spent."""
@@ -89,9 +103,9 @@ class Check(Shown):
         return report(columns, title, notes, _quantities(self.names))
 
 
-def check(posterior: "Posterior", n: int, seed: Seed, n_jobs: int | None, executor: Any) -> Check:
+def check(posterior: Claim, n: int, seed: Seed, n_jobs: int | None, executor: Executor | None) -> Check:
     """Spend ``n`` evaluations on a test of ``posterior``."""
-    n, q = count_of("n", n, least=MIN_EVALUATIONS), posterior.density()
+    n, q = whole_number("n", n, least=MIN_EVALUATIONS), posterior.density()
     seed = posterior.entropy if seed is None else seed
     with open_study("check", seed, n_jobs, executor, progress=False) as study:
         problem = posterior.confirmed_problem(study)
@@ -112,15 +126,17 @@ def check(posterior: "Posterior", n: int, seed: Seed, n_jobs: int | None, execut
     # An integer is spread evenly over its unit interval, so that it has an SD even if it is certain.
     X = X + integer * rng.uniform(-0.5, 0.5, X.shape)
     sd = np.hypot(sd, integer / math.sqrt(12))
-    shift, error, weak_tail = _discrepancy((X - mean) / sd, observed, predicted, values.sd, rng)
+    shift, error, heavy_tail = _discrepancy((X - mean) / sd, observed, predicted, values.sd, rng)
     (k, ess), D = _diagnostics(observed), len(mean)
     problems = _errors_found(posterior, shift, error, ess)
-    problems += ["The importance ratios have a heavy tail: the posterior misses some mass."] * weak_tail
-    problems += [f"{n_faults} calls of the log-likelihood failed."] * bool(n_faults)
+    if heavy_tail:
+        problems.append("The importance ratios have a heavy tail: the posterior misses some mass.")
+    if n_faults:
+        problems.append(f"{n_faults} calls of the log-likelihood failed.")
     units = np.r_[1, sd, claimed[1 + D :]]
     found = np.r_[(claimed + units * shift)[: 1 + D], claimed[1 + D :] * np.exp(shift[1 + D :])]
     return Check(
-        label=posterior.label,
+        label=problem.label,
         names=posterior.names,
         n=n,
         pareto_k=k,
@@ -132,21 +148,21 @@ def check(posterior: "Posterior", n: int, seed: Seed, n_jobs: int | None, execut
     )
 
 
-def _evaluate(study: Study, problem: Problem, X: Array) -> Evaluated:
+def _evaluate(study: Study, problem: Problem, X: Array) -> Evaluations:
     jobs = [Job(problem, f"batch-{i}", partial(_batch, X[i : i + BATCH])) for i in range(0, len(X), BATCH)]
-    return Evaluated.joined(study.run(jobs))
+    return Evaluations.joined(study.run(jobs))
 
 
-def _batch(X: Array, job: Job) -> Evaluated:
+def _batch(X: Array, job: Job) -> Evaluations:
     return job.objective().evaluate_all(X)
 
 
-def _with_noise_sd(values: Evaluated, n_repeats: int) -> Evaluated:
+def _with_noise_sd(values: Evaluations, n_repeats: int) -> Evaluations:
     """Return the distinct points, each with its noise: as supplied, from the repeats, or else 0."""
     first, again, sd = values[: len(values) - n_repeats], values[len(values) - n_repeats :], 0.0
     if (both := np.isfinite(first.y[:n_repeats]) & np.isfinite(again.y)).any():
         sd = math.sqrt(np.mean((first.y[:n_repeats][both] - again.y[both]) ** 2) / 2)
-    return Evaluated(first.X, first.y, np.where(np.isfinite(first.sd), first.sd, sd))
+    return Evaluations(first.X, first.y, np.where(np.isfinite(first.sd), first.sd, sd))
 
 
 def _estimates(Z: Array, log_ratios: Array) -> Array:
@@ -192,7 +208,7 @@ def _diagnostics(log_ratios: Array) -> tuple[float, float]:
     return k, float(np.exp(2 * log_sum_exp(smoothed) - log_sum_exp(2 * smoothed)))
 
 
-def _errors_found(posterior: "Posterior", shift: Array, error: Array, ess: float) -> list[str]:
+def _errors_found(posterior: Claim, shift: Array, error: Array, ess: float) -> list[str]:
     error = np.r_[math.hypot(error[0], posterior.log_evidence_sd), error[1:]]
     wrong = np.flatnonzero(np.abs(shift) > TOLERANCE + N_ERRORS * error)
     problems = [f"The fresh evaluations contradict the {_quantities(posterior.names)[i]}." for i in wrong]

@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox.seeds import make_rng
+from gpcore.checks import whole_number
 from gpcore.records import record
 from gpcore.types import Array, Seed
-from pyvbmc.arguments import as_count, as_points
+from pyvbmc.arguments import as_points
 from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.mixture import log_sum_exp, split_count
 from pyvbmc.variational_posterior import VariationalPosterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from xarray import DataTree
 
 
 @record("pyvbmc.StackedPosterior")
@@ -63,7 +66,8 @@ class StackedPosterior:
 
         With ``balance_flag``, each run and component gives its share of them, up to rounding.
         """
-        n, rng = as_count(n_samples, "n_samples"), self.rng if rng is None else make_rng(rng, "rng")
+        n = whole_number("n_samples", n_samples, least=0)
+        rng = self.rng if rng is None else make_rng(rng, "rng")
         counts = split_count(n, self.run_weights, rng, balance_flag)
         draws = [
             vp.parameter_transformer.inverse(vp.mixture.sample(count, rng, balanced=balance_flag)[0])
@@ -71,7 +75,7 @@ class StackedPosterior:
         ]
         return np.vstack(draws).take(rng.permutation(n), axis=0)
 
-    def log_pdf(self, x: Any) -> Array:
+    def log_pdf(self, x: ArrayLike) -> Array:
         """Return the log density at the rows of ``x``, ``(n,)``."""
         x, used = as_points(x, self.D, "x"), np.flatnonzero(self.run_weights)
         terms = [self.parts[m].log_pdf(x)[:, 0] + np.log(self.run_weights[m]) for m in used]
@@ -86,13 +90,13 @@ class StackedPosterior:
         return means[0][0] + shift, np.tensordot(self.run_weights, np.array(covs), 1) + between
 
     def plot(
-        self, n_samples: int = 10**5, figsize: tuple[float, float] | None = None, **corner_kwargs: Any
+        self, n_samples: int = 10**5, figsize: tuple[float, float] | None = None, **corner_kwargs: object
     ) -> "Figure":
         """Return a corner plot. Further keywords go to ``corner.corner``."""
         from pyvbmc.plotting import corner_plot
 
         return corner_plot([self.sample(n_samples)], [{}], self.names, corner_kwargs, figsize)
 
-    def to_arviz(self, n_samples: int = 1000, *, var_names: Sequence[str] | None = None) -> Any:
-        """Return independent draws as the one chain of an ``xarray.DataTree``, for ArviZ."""
+    def to_arviz(self, n_samples: int = 1000, *, var_names: Sequence[str] | None = None) -> "DataTree":
+        """Return independent draws as one chain for ArviZ, under ``var_names`` or else ``names``."""
         return to_data_tree(self.sample(n_samples), self.names if var_names is None else var_names)

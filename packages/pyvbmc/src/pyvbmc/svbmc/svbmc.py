@@ -3,16 +3,16 @@
 import logging
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from gpcore.blackbox import storage
 from gpcore.blackbox.messages import SolverLogger
 from gpcore.blackbox.seeds import make_rng
+from gpcore.checks import whole_number
 from gpcore.linalg import single_blas_thread
 from gpcore.types import Array, Seed
-from pyvbmc.arguments import as_count
 from pyvbmc.formatting import format_summary
 from pyvbmc.svbmc.posterior import StackedPosterior
 from pyvbmc.svbmc.stacking import Pool, maximise_elbo, pooled_evidence, shrink
@@ -20,6 +20,10 @@ from pyvbmc.variational_posterior import VariationalPosterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from matplotlib.typing import ColorType
+
+Estimate: TypeAlias = float | Any
+"""``None`` until ``optimize`` has run. With ``Any``, callers need not check for that at each use."""
 
 VERSIONS = ("all-weights", "posterior-only", "ns")
 ESTIMATES = ("elbo", "elbo_sd", "entropy", "log_evidence", "log_evidence_sd", "elbo_details")
@@ -65,16 +69,23 @@ class SVBMC(storage.Saveable):
         The stack's entropy in the user's coordinates.
     elbo_details : dict
         The raw ELBO, its corrected versions and the parts of its error.
+
+    Examples
+    --------
+    >>> runs = [VBMC(log_joint, x0, lb, ub, plb, pub).optimize()[0] for x0 in starts]  # doctest: +SKIP
+    >>> stack = SVBMC(runs)  # doctest: +SKIP
+    >>> stack.optimize()  # doctest: +SKIP
+    >>> draws = stack.sample(1000)  # doctest: +SKIP
     """
 
     _kind = "SVBMC"
 
-    elbo: Any = None
-    elbo_sd: Any = None
-    entropy: Any = None
-    log_evidence: Any = None
-    log_evidence_sd: Any = None
-    elbo_details: Any = None
+    elbo: Estimate = None
+    elbo_sd: Estimate = None
+    entropy: Estimate = None
+    log_evidence: Estimate = None
+    log_evidence_sd: Estimate = None
+    elbo_details: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -158,9 +169,10 @@ class SVBMC(storage.Saveable):
         """
         if version not in VERSIONS:
             raise ValueError(f"version must be one of {VERSIONS}, got {version!r}.")
-        n_final, max_steps = as_count(n_samples_final, "n_samples_final", 1), as_count(max_steps, "max_steps")
+        n_final = whole_number("n_samples_final", n_samples_final)
+        max_steps = whole_number("max_steps", max_steps, least=0)
         with single_blas_thread():
-            pool = Pool.draw(self.vp_list, as_count(n_samples, "n_samples", 1), self.rng)
+            pool = Pool.draw(self.vp_list, whole_number("n_samples", n_samples), self.rng)
             shares = pooled_evidence(pool.territories(), self._of_runs("elbo"))[1]
             consensus = pool.own_weights * shares[pool.run_of]
             correction, noise_share = shrink(pool, consensus)
@@ -180,10 +192,10 @@ class SVBMC(storage.Saveable):
     def plot(
         self,
         n_samples: int = 10_000,
-        color: Any = "black",
+        color: "ColorType" = "black",
         figsize: tuple[float, float] | None = None,
         smooth: float | None = None,
-        **corner_kwargs: Any,
+        **corner_kwargs: object,
     ) -> "Figure":
         """Return a corner plot. Further keywords go to ``corner.corner``."""
         return self.posterior.plot(n_samples, figsize, color=color, smooth=smooth, **corner_kwargs)
@@ -258,7 +270,7 @@ class SVBMC(storage.Saveable):
         self.elbo = self.elbo_details[self.elbo_details["headline_method"]]
 
 
-def _checked_runs(vp_list: Any) -> list[VariationalPosterior]:
+def _checked_runs(vp_list: Iterable[VariationalPosterior]) -> list[VariationalPosterior]:
     runs = list(vp_list) if isinstance(vp_list, Iterable) else []
     if not runs:
         raise ValueError(f"Expected at least one posterior in the list vp_list, got {vp_list!r}.")

@@ -1,9 +1,10 @@
 """Helpers for working with several runs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox.bounds import as_vector
 from gpcore.study.plots import plain_text
@@ -12,16 +13,32 @@ from pyvbmc.arguments import as_points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from matplotlib.typing import ColorType
 
 
-def find_init_bounds(LB: Any = None, UB: Any = None, PLB: Any = None, PUB: Any = None) -> tuple[Array, Array]:
-    """Return a box to draw starting points from, as two ``(D,)`` arrays.
+def find_init_bounds(
+    LB: ArrayLike | None = None,
+    UB: ArrayLike | None = None,
+    PLB: ArrayLike | None = None,
+    PUB: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """Return a box to draw starting points from.
 
-    It is made of the plausible bounds where they are given, and of the hard ones otherwise.
+    Parameters
+    ----------
+    LB, UB : array_like, optional
+        The hard bounds. Each serves only if the plausible bound on its side is missing.
+    PLB, PUB : array_like, optional
+        The plausible bounds.
+
+    Returns
+    -------
+    lower, upper : ndarray
+        The box's corners, each ``(D,)``.
     """
-    sizes = [np.size(bound) for bound in (LB, UB, PLB, PUB) if np.ndim(bound)]
+    sizes = [np.size(bound) for bound in (LB, UB, PLB, PUB) if bound is not None and np.ndim(bound)]
     if not sizes:
-        raise ValueError("At least one of LB, UB, PLB and PUB must be an array, to give the dimension.")
+        raise ValueError("Scalars do not tell how many variables there are. Write some bound as an array.")
     lower = as_vector("PLB or LB", LB if PLB is None else PLB, max(sizes), allow_column=True)
     upper = as_vector("PUB or UB", UB if PUB is None else PUB, max(sizes), allow_column=True)
     if not (np.isfinite([lower, upper]).all() and np.all(lower <= upper)):
@@ -30,13 +47,13 @@ def find_init_bounds(LB: Any = None, UB: Any = None, PLB: Any = None, PUB: Any =
 
 
 def overlay_corner_plot(
-    samples: Sequence[Any],
+    samples: Sequence[ArrayLike],
     labels: Sequence[str] | None = None,
-    colors: Sequence[Any] | None = None,
+    colors: "Sequence[ColorType] | None" = None,
     figsize: tuple[float, float] | None = None,
     smooth: float | None = None,
     base: float = 2.5,
-    **corner_kwargs: Any,
+    **corner_kwargs: object,
 ) -> "Figure":
     """Return a corner plot that overlays the contours of several sets of draws.
 
@@ -69,7 +86,7 @@ def overlay_corner_plot(
     styles = [{"color": color} for color in colors[: len(sets)]]
     keywords = {"smooth": smooth, "plot_density": False, "no_fill_contours": True, **corner_kwargs}
     figure = corner_plot(sets, styles, None, keywords, figsize or (max(base * D, 4),) * 2)
-    handles = [Line2D([], [], **style) for style in styles]
+    handles = [Line2D([], [], color=style["color"]) for style in styles]
     legend = figure.legend(handles, [" "] * len(sets), loc="upper right", frameon=False)
     for text, label in zip(legend.texts, labels, strict=True):  # Set here, or a leading underscore hides it.
         text.set_text(plain_text(label))
