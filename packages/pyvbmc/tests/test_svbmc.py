@@ -154,5 +154,5 @@ def test_plots_and_starting_box():
     assert 0.3 < tallest < figure.axes[0].get_ylim()[1] < 1
     plt.close("all")
     assert np.array(find_init_bounds(np.zeros((1, 2)), 9, PUB=[3, 4])).tolist() == [[0, 0], [3, 4]]
-    with pytest.raises(ValueError, match="must be an array"):
+    with pytest.raises(ValueError, match="as an array"):
         find_init_bounds(0, 1)

@@ -64,7 +64,7 @@ class Model:
 
 
 def neg_log_marginal_likelihood(model: Model, data: Data) -> tuple[float, dict[str, Array]]:
-    """Return ``-log p(y | X)`` and its gradient in each hyperparameter.
+    """Return ``-log p(y | X)`` and its gradient in each hyperparameter, and in ``y``.
 
     With residuals ``r`` and ``a = inv(K) r``, the value is ``(r @ a + log det(2 pi K)) / 2``, and its
     gradient in ``K`` is ``(inv(K) - outer(a, a)) / 2``.
@@ -83,6 +83,7 @@ def neg_log_marginal_likelihood(model: Model, data: Data) -> tuple[float, dict[s
     return likelihood.value, {
         "signal_var": 0.5 * np.vdot(twice_wrt_K, correlation) + NUGGET * wrt_noise,
         "noise_var": wrt_noise,
+        "y": likelihood.weights,
         "metric": model.signal_var * distance_gradient(slope, Z, Z).T @ features,
         **model.mean.parameter_gradients(data.X, -likelihood.weights),
     }

@@ -10,6 +10,9 @@ from gpcore.model import Data, Model, neg_log_marginal_likelihood
 from gpcore.priors import Prior
 from gpcore.types import Array
 
+Loss = Callable[[Model, Data], tuple[float, dict[str, Array]]]
+"""A negative log likelihood, with its gradient in each hyperparameter."""
+
 _REACH = 6.0  # Hyperparameters stay within this many prior SDs of the prior's mode.
 
 
@@ -19,8 +22,10 @@ class TrainingObjective:
     Its argument ``w`` stacks the offsets of all priors, each divided by its typical step.
     """
 
-    def __init__(self, model: Model, data: Data, priors: Mapping[str, Prior]) -> None:
-        self._model, self._data, self._priors = model, data, priors
+    def __init__(
+        self, model: Model, data: Data, priors: Mapping[str, Prior], loss: Loss = neg_log_marginal_likelihood
+    ) -> None:
+        self._model, self._data, self._priors, self._loss = model, data, priors, loss
         steps = [prior.steps() for prior in priors.values()]
         ends = np.cumsum([0, *map(len, steps)])
         self._slices = dict(zip(priors, (slice(*pair) for pair in pairwise(ends)), strict=True))
@@ -45,7 +50,7 @@ class TrainingObjective:
         return self._model.with_hyperparameters(**values)
 
     def __call__(self, w: Array) -> tuple[float, Array]:
-        value, gradients = neg_log_marginal_likelihood(self.model(w), self._data)
+        value, gradients = self._loss(self.model(w), self._data)
         v = w * self._steps
         wrt_v = [p.pull_back(v[self._slices[name]], gradients[name]) for name, p in self._priors.items()]
         pull = self._precision @ w
@@ -60,13 +65,14 @@ def train(
     max_steps: int = 100,
     tolerance: float = 1e-3,
     other_starts: Sequence[Model] = (),
+    loss: Loss = neg_log_marginal_likelihood,
 ) -> Model:
     """Return the model with the hyperparameters named in ``priors`` fitted, and the others as they were.
 
     The descent starts from ``model``, or from whichever of ``other_starts`` fits better. It ends after
     ``max_steps``, or once a step gains less than about ``tolerance`` in log posterior density.
     """
-    objective = TrainingObjective(model, data, priors)
+    objective = TrainingObjective(model, data, priors, loss)
     starts = [objective.coordinates(start) for start in (model, *other_starts)]
     start = min(starts, key=lambda w: objective(w)[0]) if other_starts else starts[0]
     return objective.model(descend(objective, start, objective.limits, max_steps, tolerance))
