@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,14 +11,11 @@ from gpcore.study.groups import Label
 from gpcore.types import Array
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-Panels: TypeAlias = "Axes | Sequence[Axes] | Array | None"
 
 
 def shrinkage(
-    ax: Panels,
+    ax: plots.Panels,
     labels: Sequence[Label],
     names: Sequence[str],
     logarithmic: Sequence[bool],
@@ -37,7 +34,8 @@ def shrinkage(
             panel.hlines(rows + offset, lower, upper, color=colour, linewidth=1.2 / step)
             panel.plot(median, rows + offset, "o", color=colour, markersize=3.5 / step**0.5, label=name)
         panel.set(xlabel=plots.plain_text(names[d]), ylim=(len(labels) - 0.5, -0.5))
-        panel.set_xscale("log" if logarithmic[d] else "linear")
+        if logarithmic[d] and np.nanmax(before[:, d]) > plots.LOG_AXIS_RATIO * np.nanmin(before[:, d]):
+            panel.set_xscale("log")
         panel.set_yticks(rows[::step], map(plots.plain_text, labels[::step]))
         panel.tick_params(labelleft=ax is not None or panel.get_subplotspec().is_first_col())
     if ax is None:
@@ -48,7 +46,7 @@ def shrinkage(
     return figure
 
 
-def effects(ax: Panels, draws: Mapping[str, Array], level: float) -> "Figure":
+def effects(ax: plots.Panels, draws: Mapping[str, Array], level: float) -> "Figure":
     """Draw a histogram of each effect, over its median and interval."""
     figure, axes = plots.panels(ax, len(draws), size=(2.8, 2.0))
     for panel, (name, values) in zip(axes, draws.items(), strict=True):

@@ -13,6 +13,7 @@ from gpcore.study.arguments import check_level
 from gpcore.study.diagnostics import diagnostics
 from gpcore.study.groups import of_group
 from gpcore.study.params import study_names
+from gpcore.study.plots import Panels
 from gpcore.study.prediction import Predicts
 from gpcore.study.results import Results, report
 from gpcore.types import Array, Seed
@@ -22,7 +23,7 @@ from pyvbmc.pooling.covariates import Covariate, design_for
 from pyvbmc.pooling.model import PopulationModel
 from pyvbmc.pooling.sampling import N_SUPERCHAINS
 from pyvbmc.study.latent import PriorScale
-from pyvbmc.study.results import Posterior, Posteriors
+from pyvbmc.study.results import ROUNDING, Posterior, Posteriors
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -173,9 +174,9 @@ class Population(Predicts, Results[ShrunkPosterior]):
             *diagnostics(self.values()),
         ]
         title = f"Population of {len(self.design)} subjects, with {100 * level:g}% intervals"
-        return report(columns, title, notes, list(rows))
+        return report(columns, title, notes, list(rows), errors=ROUNDING, probabilities=["p_positive"])
 
-    def plot(self, ax: figures.Panels = None) -> "Figure":
+    def plot(self, ax: Panels = None) -> "Figure":
         """Draw each subject before and after shrinkage, over the range of the population.
 
         Parameters
@@ -192,7 +193,7 @@ class Population(Predicts, Results[ShrunkPosterior]):
         logarithmic = [self._holder(name).parameters[name].log for name in names]
         return figures.shrinkage(ax, list(subjects), names, logarithmic, before, after, new)
 
-    def plot_effects(self, ax: figures.Panels = None, level: float = 0.95) -> "Figure":
+    def plot_effects(self, ax: Panels = None, level: float = 0.95) -> "Figure":
         """Draw the posterior of each effect on the user's scale, with its interval.
 
         Parameters

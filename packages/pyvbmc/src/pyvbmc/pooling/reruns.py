@@ -14,6 +14,7 @@ import numpy as np
 from gpcore.study import Problem, Study
 from gpcore.study.fingerprints import digest
 from gpcore.study.groups import listing
+from gpcore.study.results import confirmed_problems
 from gpcore.study.runner import Job
 from gpcore.types import Array
 from pyvbmc.mixture import GaussianMixture
@@ -104,10 +105,11 @@ class Reruns:
                 "be run again, but a saved result holds neither the model nor the data. First call "
                 "posteriors.attach(log_likelihood, params, data). For a rough answer, pass max_reruns=0."
             )
-        new = {one: one.first.confirmed_problem(self.study) for one in subjects if one not in self._problems}
+        new = [subject for subject in subjects if subject not in self._problems]
+        problems = confirmed_problems([subject.first for subject in new], self.study)
         if self.study._store:
-            self.study._admit(self.study._store, list(new.values()), {})
-        self._problems |= new
+            self.study._admit(self.study._store, problems, {})
+        self._problems |= zip(new, problems, strict=True)
 
 
 def _evaluate(X: Array, job: Job) -> Run:

@@ -14,7 +14,7 @@ from gpcore.records import record
 from gpcore.study import plots
 from gpcore.study.arguments import check_level
 from gpcore.study.diagnostics import diagnostics
-from gpcore.study.groups import label_text, of_group
+from gpcore.study.groups import Label, label_text, of_group
 from gpcore.study.params import nearest_turn, study_names
 from gpcore.study.prediction import Predicts
 from gpcore.study.results import Result, Results, report
@@ -29,10 +29,12 @@ from pyvbmc.svbmc import StackedPosterior
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 N_SUMMARY_DRAWS = 40_000
+STATISTICS = ("mean", "sd", "median", "lower", "upper")
+ROUNDING: dict[Label, Label] = dict.fromkeys(STATISTICS, "sd")
+"""A summary shows each statistic to the precision of the SD."""
 
 
 @record("pyvbmc.study.Posterior")
@@ -110,12 +112,10 @@ class Posterior(Predicts, LeavesOneOut, Result):
         level : float
             The probability of the intervals. A periodic parameter's is not wrapped, so may pass the bounds.
         """
-        columns = dict(
-            zip(("mean", "sd", "median", "lower", "upper"), self._statistics(level).T, strict=True)
-        )
+        columns = dict(zip(STATISTICS, self._statistics(level).T, strict=True))
         title = f"Posterior{of_group(self.label)}, with {100 * level:g}% intervals"
         notes = [] if self.error else self._notes()
-        return report(columns, title, notes + diagnostics([self]), self.names)
+        return report(columns, title, notes + diagnostics([self]), self.names, errors=ROUNDING)
 
     def _notes(self) -> list[str]:
         notes = [f"Log evidence {self.log_evidence:.2f} +/- {self.log_evidence_sd:.2g}."]
@@ -240,10 +240,12 @@ class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
             coords={axis: [label_text(label) if isinstance(label, tuple) else label for label in self]},
         )
 
-    def plot(self, ax: "Axes | Sequence[Axes] | Array | None" = None, level: float = 0.95) -> "Figure":
+    def plot(self, ax: plots.Panels = None, level: float = 0.95) -> "Figure":
         """Draw the groups' medians and intervals, in a panel for each parameter. ``ax`` holds their Axes."""
         panels = {name: np.full((len(self), 3), np.nan) for name in self.names}
         for row, one in enumerate(self.values()):
             for name, statistics in zip(one.names, one._statistics(level), strict=True):
                 panels[name][row] = statistics[2:]
-        return plots.by_group(ax, list(self), panels)
+        logarithmic = {name for one in self.values() for name, p in one.parameters.items() if p.log}
+        caption = f"Median, with its {100 * level:g}% interval"
+        return plots.by_group(ax, list(self), panels, caption=caption, logarithmic=logarithmic)
