@@ -133,3 +133,19 @@ def test_mirror_modes_are_kept_and_reported():
         mu = pyvbmc.pool(posteriors, seed=0).sample(4096, seed=0)["mu[x]"]
     assert np.mean(mu > 0) == pytest.approx(0.5, abs=0.1)
     assert np.median(np.abs(mu)) == pytest.approx(0.99, abs=0.04)
+
+
+def test_posteriors_of_the_first_release_pool_once_they_have_their_priors():
+    def line(p, data):
+        return stats.norm.logpdf(data["y"], p["a"] + p["b"] * data["x"], p["sd"]).sum()
+
+    params = {"a": Param(prior=stats.norm(0, 2)), "sd": Param(fixed=1), "b": Param(prior=stats.norm(0, 2))}
+    x = np.tile(np.linspace(-1, 2, 12), 2)
+    y = 0.5 + x + np.sin(7 * np.arange(24))
+    trials = pd.DataFrame({"who": np.repeat(["s1", "s2"], 12), "x": x, "y": y})
+    posteriors = pyvbmc.Posteriors.load(SAVED / "two-posteriors-2.0.zip")
+    with pytest.raises(RuntimeError, match="saved without their priors"):
+        pyvbmc.pool(posteriors)
+    population = pyvbmc.pool(posteriors.attach(line, params, trials), shared=["a", "b"], seed=0)
+    one_line = stats.multivariate_normal(cov=np.eye(24) + 4 + 4 * np.outer(x, x))
+    assert population.log_evidence == pytest.approx(one_line.logpdf(y), abs=0.1)

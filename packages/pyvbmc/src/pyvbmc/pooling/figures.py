@@ -48,6 +48,8 @@ def shrinkage(
 
 def effects(ax: plots.Panels, draws: Mapping[str, Array], level: float) -> "Figure":
     """Draw a histogram of each effect, over its median and interval."""
+    from gpcore.study.report import probability_text
+
     figure, axes = plots.panels(ax, len(draws), size=(2.8, 2.0))
     for panel, (name, values) in zip(axes, draws.items(), strict=True):
         ends = np.quantile(values, [0.001, 0.999])
@@ -56,7 +58,7 @@ def effects(ax: plots.Panels, draws: Mapping[str, Array], level: float) -> "Figu
         panel.plot(np.median(values), 0, "o", color="C0", clip_on=False, zorder=3)
         panel.axvline(0, **plots.GUIDE)
         panel.set(xlabel=plots.plain_text(name), yticks=[])
-        panel.set_title(f"P(> 0) = {np.mean(values > 0):.3f}", fontsize="medium")
+        panel.set_title(f"P(positive): {probability_text(np.mean(values > 0))}", fontsize="medium")
         panel.locator_params(axis="x", nbins=4)
         panel.spines["left"].set_visible(False)
     return figure

@@ -107,8 +107,7 @@ class Reruns:
             )
         new = [subject for subject in subjects if subject not in self._problems]
         problems = confirmed_problems([subject.first for subject in new], self.study)
-        if self.study._store:
-            self.study._admit(self.study._store, problems, {})
+        self.study.adopt(problems)
         self._problems |= zip(new, problems, strict=True)
 
 
