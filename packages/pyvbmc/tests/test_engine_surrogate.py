@@ -8,7 +8,7 @@ from scipy import optimize, stats
 
 from gpcore.blackbox.log import Evaluations
 from gpcore.model import self_distances
-from pyvbmc.engine.density import Density, vouched
+from pyvbmc.engine.density import Density, cautious
 from pyvbmc.engine.evidence import elbo_terms
 from pyvbmc.engine.frame import Frame
 from pyvbmc.engine.gauss_newton import Estimate
@@ -126,7 +126,7 @@ def test_training_set_drops_failures_cliffs_and_clusters():
 
 
 def test_uncertain_mass_counts_as_a_lognormal_until_it_is_doubted():
-    values = vouched(np.array([-1.0, -1.0, 40.0]), np.array([0.0, 0.5, 100.0]), n_dims=2, noisy=False)
+    values = cautious(np.array([-1.0, -1.0, 40.0]), np.array([0.0, 0.5, 100.0]), n_dims=2, noisy=False)
     assert values[:2] == pytest.approx([-1, np.log(stats.lognorm(np.sqrt(0.5), scale=np.exp(-1)).mean())])
     assert values[2] < -10
 
@@ -144,6 +144,6 @@ def test_elbo_terms_of_a_gaussian_have_their_closed_forms():
     log = log_of(GAUSSIAN.logpdf)
     density, q = Density(surrogate_for(log), log), GaussianMixture.single(GAUSSIAN.mean, GAUSSIAN.cov)
     top = density.surrogate.data.top
-    terms = elbo_terms(density, q, -top, np.random.default_rng(5))
-    assert (terms.entropy, terms.entropy_sd) == pytest.approx((GAUSSIAN.entropy(), 0), abs=1e-9)
+    terms = elbo_terms(density, q, q, -top, np.random.default_rng(5))
+    assert -terms.log_qs[0] == pytest.approx(GAUSSIAN.entropy(), abs=1e-9)
     assert top + terms.log_joints[0] == pytest.approx(-GAUSSIAN.entropy(), abs=0.005)

@@ -6,7 +6,7 @@ from scipy import integrate, special, stats
 
 import pyvbmc
 from gpcore.study.params import Space
-from pyvbmc import Param, Posterior
+from pyvbmc import VBMC, Param, Posterior
 from pyvbmc.priors import SmoothBox
 from pyvbmc.study.latent import PriorScale
 
@@ -54,3 +54,11 @@ def test_data_far_in_the_priors_tail():
     params = {"a": Param(prior=stats.norm())}
     posterior = pyvbmc.infer(lambda p, _: stats.norm.logpdf(60, p["a"], 0.1), params, seed=0)
     assert posterior.log_evidence == pytest.approx(stats.norm.logpdf(60, 0, np.sqrt(1.01)), abs=0.05)
+
+
+def test_vbmc_warps_by_a_list_of_priors():
+    prior, u = stats.loguniform(1e-10, 100), np.linspace(np.log(1e-10), np.log(100), 10_001)
+    bounds = 1e-10, 100, 1e-9, 10
+    vbmc = VBMC(lambda x: -0.5 * x @ x, [1e-4], *bounds, {"display": "off"}, prior=[prior], seed=0)
+    exact = np.log(np.mean(np.exp(-0.5 * np.exp(2 * u))))
+    assert vbmc.optimize()[1]["log_evidence"] == pytest.approx(exact, abs=0.05)

@@ -18,7 +18,6 @@ from scipy.special import ndtr
 from gpcore.records import record
 from gpcore.types import Array
 from pyvbmc.warps import (
-    LOG_SQRT_2PI,
     Identity,
     Log,
     Probit,
@@ -29,8 +28,6 @@ from pyvbmc.warps import (
     near_bounds,
     warp_for_bounds,
 )
-
-__all__ = ["LOG_SQRT_2PI", "Axis", "Log", "ParameterTransformer", "Probit"]
 
 BLOCK_SIZE = 2**14  # Numbers mapped at a time, so that temporary arrays stay in the cache.
 

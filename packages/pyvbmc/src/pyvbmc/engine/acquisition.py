@@ -1,6 +1,6 @@
 """Choose the next batch of points.
 
-Up to two lead the batch: the surrogate's summit while the posterior is on the move, and a scout for mass
+Up to two lead the batch: the surrogate's peak while the posterior is on the move, and a scout for mass
 elsewhere once it has settled. The rest are picked greedily from random candidates, to reduce uncertainty.
 """
 
@@ -21,11 +21,11 @@ Score = Callable[[Array, Array], Array]
 _N_CANDIDATES = 600
 _N_IN_BOX = 50  # Further candidates, from the plausible box.
 _N_WATCHED = 200  # Points at which the fall in variance is summed, for a noisy target.
-_N_TRIALS = 100  # Random points in one round of the search for a summit or a scout.
+_N_TRIALS = 100  # Random points in one round of the search for a peak or a scout.
 _DENSITY_POWER = 0.8  # Below 1, so that the tails get points too.
 _CENTRAL = 0.85  # Candidates above this quantile of the density gain no more: the centre holds little mass.
 _MAX_OPTIMISM = 4.0  # The most log density that a candidate gains for being uncertain.
-_MOVING, _SETTLED = 0.15, 1.0  # Changes above the first call for the summit, and below the second a scout.
+_MOVING, _SETTLED = 0.15, 1.0  # Changes above the first call for the peak, and below the second a scout.
 _MAX_SURPRISE = 5.0  # A scout goes only where mass would be a surprise of fewer SDs.
 
 
@@ -35,7 +35,7 @@ def choose_batch(
     """Return ``size`` points to evaluate. ``change`` is that of the last iteration's diagnostics."""
     leads = np.empty((0, mixture.n_dims))
     if change > _MOVING:
-        leads = summit(density, mixture, rng)
+        leads = peak(density, mixture, rng)
     if change < _SETTLED:
         leads = np.vstack([leads, scout(density, mixture, rng)])
     leads = leads[: size - 1]
@@ -46,7 +46,7 @@ def choose_batch(
     surrogate, data = density.surrogate, density.surrogate.data
     belief, chance = surrogate.belief(candidates), density.chance_open(candidates)
     noise_var = data.noise_var(belief.mean, data.typical_supplied_var, surrogate.hyper)
-    if density.noisy and data.temperature == 1:
+    if surrogate.is_noisy and data.temperature == 1:
         rows = len(leads) + np.flatnonzero((drawn == density.clip(drawn)).all(axis=1))
         log_ratios = belief.mean + np.log(chance) - proposal.log_pdf(candidates)
         score = _integrated_score(belief, rows, log_ratios, noise_var, chance, rng)
@@ -55,7 +55,7 @@ def choose_batch(
     return candidates[_greedy(belief, noise_var, score, len(leads), size)]
 
 
-def summit(density: Density, mixture: GaussianMixture, rng: np.random.Generator) -> Array:
+def peak(density: Density, mixture: GaussianMixture, rng: np.random.Generator) -> Array:
     """Return the density's highest point (1, D) near the best evaluation, by a shrinking random search."""
     leaders = density.surrogate.X[:1]
     for scale in (0.6, 0.3, 0.15):

@@ -1,27 +1,30 @@
-"""The posterior that the surrogate implies, kept to where the evaluations vouch for it.
+"""The posterior that the surrogate implies, kept to where the evaluations support it.
 
-Three things cut the surrogate down. It loses mass where it is very uncertain, or far above every value
-seen. Mass may reach only so far beyond the box that holds the training points. And a wall is a point that
-failed, or fell off a cliff, where the surrogate expects mass: a classifier then separates the walls from
-the training points.
+The surrogate loses mass where it is very uncertain, or far above every value seen. Mass may reach only so far
+beyond the box that holds the training points. And there is none behind a wall, or outside the territory of
+the surrogate's mode.
 """
 
 import numpy as np
 from scipy.special import ndtr
 
-from gpcore import Constant, Data, Matern, Metric, Model, Posterior, condition
 from gpcore.blackbox.log import Evaluations
+from gpcore.metric import squared_distances
 from gpcore.types import Array
+from gpcore.walls import Wall
 from pyvbmc.engine.surrogate import Surrogate
+from pyvbmc.engine.territory import Territory
 from pyvbmc.engine.training_set import bulk_depth, depths, greatest_depth
 
-NOISY = 0.1  # From this noise SD on, a single value no longer settles the density at its point.
-_VOUCHED_SD = 1.5  # Up to this SD the surrogate is believed.
+_BELIEVED_SD = 1.5  # Up to this SD the surrogate is believed.
 _VARIANCE_NEARBY = 4.0  # Variances are scaled down to this: doubting every point would leave only spikes.
 _WALL_DROP = 1e3  # The log density lost beyond a wall: no mass, but still a number.
+_WALL_DEPTH = 3.0  # In bulk depths. Where the surrogate is deeper than this, no wall is needed.
+_WALL_POINTS = 300  # The most points of either kind that a wall is learned from.
+_MARGIN_SDS = 1.7  # A wall lies anywhere between the two kinds of point, so its margin is this many SDs.
 
 
-def vouched(mean: Array, variance: Array, n_dims: int, noisy: bool) -> Array:
+def cautious(mean: Array, variance: Array, n_dims: int, noisy: bool) -> Array:
     """Return the log density to act on, given the surrogate's belief about it.
 
     A moderate variance raises the expected density, as for any lognormal. With noise about half of it is
@@ -29,9 +32,9 @@ def vouched(mean: Array, variance: Array, n_dims: int, noisy: bool) -> Array:
     """
     ceiling = 2 + n_dims / 2  # A typical point of a Gaussian lies n_dims / 2 below its peak.
     mean = np.minimum(mean, ceiling) + np.log1p(np.maximum(mean - ceiling, 0))
-    lognormal = np.minimum(variance, _VOUCHED_SD**2) / (4 if noisy else 2)
-    doubt = np.maximum(np.sqrt(variance) - _VOUCHED_SD, 0)
-    return mean + lognormal - doubt * (1.5 + 0.1 * doubt)
+    lognormal = np.minimum(variance, _BELIEVED_SD**2) / (4 if noisy else 2)
+    excess = np.maximum(np.sqrt(variance) - _BELIEVED_SD, 0)
+    return mean + lognormal - excess * (1.5 + 0.1 * excess)
 
 
 def _variance_nearby(surrogate: Surrogate) -> float:
@@ -44,47 +47,47 @@ def _variance_nearby(surrogate: Surrogate) -> float:
 class Density:
     """An unnormalised log density, in the surrogate's units."""
 
-    def __init__(self, surrogate: Surrogate, log: Evaluations) -> None:
-        self.surrogate, self.noisy = surrogate, surrogate.noise_sd > NOISY
+    def __init__(self, surrogate: Surrogate, log: Evaluations, territory: Territory | None = None) -> None:
+        self.surrogate, self.territory, self.evaluated = surrogate, territory, log.U
         seen, nodes = surrogate.X, surrogate.frame.nodes
         self._span = np.maximum(np.ptp(seen, axis=0), np.ptp(nodes, axis=0) / 4)
         lower, upper = surrogate.frame.transformer.limits
         self._lower = np.maximum(seen.min(axis=0) - self._span, lower)
         self._upper = np.minimum(seen.max(axis=0) + self._span, upper)
-        self._classifier = self._classify_walls(log)
+        self._wall = self._learn_wall(log)
         self._leniency = max(1.0, _variance_nearby(surrogate) / _VARIANCE_NEARBY)
 
     def __call__(self, points: Array) -> Array:
         """Return the log density (N,)."""
         inside = self.clip(points)
         mean, variance = self.surrogate.marginals(inside)
-        values = vouched(mean, variance / self._leniency, points.shape[1], self.noisy)
+        values = cautious(mean, variance / self._leniency, points.shape[1], self.surrogate.is_noisy)
         values -= _WALL_DROP * (np.abs(points - inside) / self._span).sum(axis=1)
-        if self._classifier is not None:
-            values -= _WALL_DROP * (self._classifier.mean(inside) < 0)
-        return values
+        return values - _WALL_DROP * (self.chance_open(inside) < 0.5)
 
     def clip(self, points: Array) -> Array:
         """Return the nearest points in the box that mass may reach."""
         return np.clip(points, self._lower, self._upper)
 
     def chance_open(self, points: Array) -> Array:
-        """Return the probability (N,), never quite 0, that each point is on the good side of the walls."""
-        if self._classifier is None:
-            return np.ones(len(points))
-        mean, variance = self._classifier.predict(points)
-        return np.maximum(ndtr(mean / np.sqrt(variance)), 1e-100)
+        """Return the probability (N,), never quite 0, that a point is in the territory, before any wall."""
+        chance = np.ones(len(points))
+        if self._wall is not None:
+            chance = ndtr(_MARGIN_SDS * self._wall.margin(self.surrogate.whiten(points)))
+        if self.territory is not None:
+            chance *= self.territory.contains(points)
+        return np.maximum(chance, 1e-100)
 
-    def _classify_walls(self, log: Evaluations) -> Posterior | None:
-        data, n_dims = self.surrogate.data, log.U.shape[1]
-        walls = log.U[depths(log.y) / data.temperature >= greatest_depth(n_dims)]
-        if len(walls):
-            walls = walls[self.surrogate.marginals(walls)[0] > -3 * bulk_depth(n_dims)]
-        if not len(walls):
+    def _learn_wall(self, log: Evaluations) -> Wall | None:
+        """Return the boundary between the training points and those left out where mass is expected."""
+        surrogate, n_dims = self.surrogate, log.U.shape[1]
+        blocked = log.U[depths(log.y) / surrogate.data.temperature >= greatest_depth(n_dims)]
+        floor = -_WALL_DEPTH * bulk_depth(n_dims)
+        if not len(blocked) or not len(blocked := blocked[surrogate.marginals(blocked)[0] > floor]):
             return None
-        points = np.vstack([data.points, walls])
-        labels = np.where(np.arange(len(points)) < len(data.points), 1.0, -1.0)
-        # A long length scale and a large signal variance favour a flat boundary.
-        metric = Metric(np.diag(0.1 / np.sqrt(n_dims) / self.surrogate.frame.nodes.std(axis=0)))
-        model = Model(Matern(1.5), metric, Constant(1.0), signal_var=100.0)
-        return condition(model, Data(points, labels, 1e-4))
+        closed, opened = map(
+            surrogate.whiten, (blocked[-_WALL_POINTS:], surrogate.X[surrogate.data.values > floor])
+        )
+        nearest = np.argsort(squared_distances(opened, closed).min(axis=1))[:_WALL_POINTS]
+        points = np.vstack([opened[nearest], closed])
+        return Wall.between(points, np.arange(len(points)) >= len(nearest))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpcore.types import Array
+from pyvbmc.draws import component_draws
 from pyvbmc.engine.density import Density
 from pyvbmc.engine.fitting import fit_mixture, split_components
 from pyvbmc.engine.particles import LogDensity, WeightedDraws, defensive, flattened, normalised
@@ -23,7 +24,7 @@ def refine(
 ) -> tuple[GaussianMixture, WeightedDraws]:
     """Return a mixture fitted closely to the density, and the importance sample that it was fitted to."""
     mixture = rough
-    for size, n_draws in ((_FIRST_COMPONENTS, _FIRST_DRAWS), (n_components, _FINAL_DRAWS)):
+    for size, n_draws in ((min(_FIRST_COMPONENTS, n_components), _FIRST_DRAWS), (n_components, _FINAL_DRAWS)):
         draws = WeightedDraws.of(density, defensive(mixture), n_draws, rng).truncated()
         start = split_components(mixture, size, rng)
         mixture = fit_mixture(draws.points, flattened(draws.log_ratios, 50), start, _EM_STEPS)
@@ -39,37 +40,31 @@ def rough_elbo(mixture: GaussianMixture, draws: WeightedDraws) -> float:
 
 @dataclass(frozen=True, eq=False)
 class ElboTerms:
-    """The expected log joint under each component (K,), its covariance (K, K), and the entropy."""
+    """For each component: the expected log joint (K,), its covariance (K, K), and the expected ``log q``."""
 
     log_joints: Array
     covariance: Array
-    entropy: float
-    entropy_sd: float
+    log_qs: Array
 
 
 def elbo_terms(
-    density: Density, mixture: GaussianMixture, log_mass: float, rng: np.random.Generator
+    density: Density,
+    mixture: GaussianMixture,
+    whole: GaussianMixture,
+    log_mass: float,
+    rng: np.random.Generator,
 ) -> ElboTerms:
-    """Integrate the density under each component, with draws whose first three moments are exact."""
+    """Integrate the density under each component of a mixture, which is part of the posterior ``whole``.
+
+    ``log_mass`` is the log evidence, in the density's units.
+    """
     K, n_dims = mixture.means.shape
-    n_pairs = max(_DRAWS_FOR_ELBO // (2 * K), 4 * n_dims)
-    standard = _matched_normals((K, n_pairs, n_dims), rng)
-    points = mixture.means[:, None] + standard @ mixture.chols.transpose(0, 2, 1)
-    log_q = mixture.log_pdf(points.reshape(-1, n_dims)).reshape(K, -1)
+    points = component_draws(mixture, max(_DRAWS_FOR_ELBO // K, 8 * n_dims), rng)
+    log_q = whole.log_pdf(points.reshape(-1, n_dims)).reshape(K, -1)
     values = density(points.reshape(-1, n_dims)).reshape(K, -1)
     log_joints = np.maximum(values, log_q + log_mass + _LEAST_LOG_RATIO).mean(axis=1)
 
-    few = min(max(_DRAWS_FOR_COVARIANCE // K, 4), n_pairs)
+    few = min(max(_DRAWS_FOR_COVARIANCE // K, 4), points.shape[1] // 2)
     belief = density.surrogate.belief(density.clip(points[:, :few].reshape(-1, n_dims)))
     covariance = belief.covariance().reshape(K, few, K, few).mean(axis=(1, 3))
-    # Only the part of log q that is not quadratic adds Monte Carlo error.
-    entropy_var = mixture.weights**2 @ (log_q + (standard**2).sum(axis=2) / 2).var(axis=1) / n_pairs
-    return ElboTerms(log_joints, covariance, -mixture.weights @ log_q.mean(axis=1), np.sqrt(entropy_var))
-
-
-def _matched_normals(shape: tuple[int, int, int], rng: np.random.Generator) -> Array:
-    """Return K sets of normal draws, scaled to unit covariance and then joined by their negatives."""
-    half = rng.standard_normal(shape)
-    roots = np.linalg.cholesky(half.transpose(0, 2, 1) @ half / shape[1])
-    half = half @ np.linalg.inv(roots).transpose(0, 2, 1)
-    return np.concatenate([half, -half], axis=1)
+    return ElboTerms(log_joints, covariance, log_q.mean(axis=1))

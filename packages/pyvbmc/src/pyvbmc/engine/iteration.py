@@ -6,98 +6,161 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcore.blackbox.log import Evaluations
-from pyvbmc.engine import stopping, twins, warmup
+from gpcore.types import Array
+from gpcore.walls import behind_wall
+from pyvbmc.engine import replicates, stopping, warmup
+from pyvbmc.engine.confirmation import confirms
 from pyvbmc.engine.density import Density
 from pyvbmc.engine.evidence import rough_elbo
 from pyvbmc.engine.frame import Frame
 from pyvbmc.engine.hyperparameters import Hyperparameters
 from pyvbmc.engine.particles import Tracked, defensive, track, with_anchors
 from pyvbmc.engine.surrogate import Surrogate
+from pyvbmc.engine.territory import Territory, in_other_clusters
 from pyvbmc.engine.training import train
-from pyvbmc.engine.training_set import select
+from pyvbmc.engine.training_set import bulk_depth, depths, select
 from pyvbmc.engine.types import Fit, Iteration, Settings
 
 _FRAME_DRAWS = 1000
-_STABLE_COUNT = 6  # Evaluations over which the solution must hold still, by default.
+_N_TO_CONFIRM = 4  # Fresh evaluations that must confirm the posterior, by default.
+_STILL_CONFIRMED = 2.0  # They count for as long as ``r_index`` stays below this.
 _HARMLESS_GAP = 0.1  # Of a linearisation, in log density.
+_CLIFF_SDS = 6.0  # A value this many SDs below its prediction, and a bulk depth besides, is over a cliff.
 
 
 class Observed(NamedTuple):
     """The evaluations that an iteration works from."""
 
     log: Evaluations
-    """Those that are trusted."""
-    batch: Evaluations
-    """Those that the last iteration had not seen."""
-    n_rows: int
+    first_new: int
+    """The first row of the batch that the last iteration asked for."""
     func_count: int
+    territory: Territory | None
+    unused: tuple[int, ...]
+    """Rows to leave out, besides those outside the territory."""
+
+
+def n_to_confirm(settings: Settings) -> int:
+    """Return the number of fresh evaluations that must confirm the posterior."""
+    return settings.tol_stable_count or _N_TO_CONFIRM
 
 
 def iterate(
     settings: Settings,
     history: list[Iteration],
-    old: Surrogate | None,
+    old: Density | None,
     observed: Observed,
     rng: np.random.Generator,
 ) -> tuple[Iteration, Density]:
-    """Return the next iteration and its density. ``old`` is the surrogate of the last one."""
-    log, batch, n_rows, func_count = observed
-    fit, density, tracked = _follow(settings, history[-1] if history else None, log, rng)
+    """Return the next iteration and its density. ``history`` and ``old`` are those of the same mode."""
+    last = history[-1] if history else None
+    fit, density, tracked = _follow(settings, history, old, observed, rng)
     surrogate, warming = density.surrogate, fit.temperature > 1
-    diagnostics = stopping.diagnose(old, density, batch, tracked.particles)
-    factor = stopping.overconfidence([*(iteration.diagnostics for iteration in history), diagnostics])
-    tolerance = stopping.tolerance(log.U.shape[1], func_count, surrogate.noise_sd)
+    batch = fit.view(observed.log, observed.first_new)
+    diagnostics = stopping.diagnose(old.surrogate if old else None, density, batch, tracked.particles)
+    earlier = [iteration.diagnostics for iteration in history]
+    factor = stopping.overconfidence([*earlier, diagnostics])
+    n_own = observed.func_count - len(fit.unused)
+    tolerance = stopping.tolerance(tracked.mixture.n_dims, n_own, surrogate.noise_sd)
     r_index = stopping.reliability(diagnostics, factor, tolerance)
-    since = n_rows - (settings.tol_stable_count or _STABLE_COUNT)
+
+    n_confirmed = 0
+    if last and old and r_index < _STILL_CONFIRMED:
+        n_confirmed = last.n_confirmed
+        if last.r_index < 1 and not last.stable and len(batch):  # Then the batch was drawn to confirm.
+            agrees = confirms(batch, old, stopping.overconfidence(earlier))
+            n_confirmed = n_confirmed + len(batch) if agrees else 0
     iteration = Iteration(
-        func_count=func_count,
-        n_rows=n_rows,
+        func_count=observed.func_count,
+        n_rows=len(observed.log),
         n_train=len(surrogate.X),
         elbo=surrogate.data.top + rough_elbo(tracked.mixture, tracked.draws),
         elbo_sd=fit.temperature * stopping.evidence_sd(diagnostics, factor),
         log_evidence=surrogate.data.top + tracked.draws.log_mass,
         skl=diagnostics.change / 2,
         r_index=r_index,
-        stable=r_index < 1 and all(earlier.r_index < 1 for earlier in history if earlier.n_rows > since),
+        stable=r_index < 1 and n_confirmed >= n_to_confirm(settings),
         warmup=warming,
-        action="end warm-up" if history and history[-1].warmup and not warming else "",
+        action=_action(last, fit),
         mixture=tracked.mixture,
         fit=fit,
         diagnostics=diagnostics,
+        n_confirmed=n_confirmed,
     )
     return iteration, density
 
 
 def surrogate_of(fit: Fit, log: Evaluations) -> Surrogate:
-    """Return the surrogate that a fit describes."""
-    data = select(log, fit.frame, fit.hyper.power, fit.temperature, fit.noise_size)
+    """Return the surrogate that a fit describes, given the log as it then was."""
+    data = select(fit.view(log), fit.frame, fit.hyper.power, fit.temperature, fit.noise_size)
     return Surrogate(data, fit.frame, fit.hyper)
 
 
+def _action(last: Iteration | None, fit: Fit) -> str:
+    if last is None:
+        return "new mode" if fit.territory else ""
+    n_images = [1 + len(each.territory.symmetries) if each.territory else 1 for each in (last.fit, fit)]
+    if n_images[0] < n_images[1]:
+        return f"{n_images[1]} mirror modes"
+    return "end warm-up" if last.warmup and fit.temperature == 1 else ""
+
+
 def _follow(
-    settings: Settings, last: Iteration | None, log: Evaluations, rng: np.random.Generator
+    settings: Settings,
+    history: list[Iteration],
+    old: Density | None,
+    observed: Observed,
+    rng: np.random.Generator,
 ) -> tuple[Fit, Density, Tracked]:
     """Train a surrogate in the frame of the last posterior, and track its own."""
-    temperature, noise_size = warmup.choose_temperature(log), _noise_size(settings, log)
-    if last:
-        best, hyper = log.U[np.nanargmax(log.y)], last.fit.hyper
-        mixture = warmup.cooled(last.mixture, temperature / last.fit.temperature, best)
+    log, territory, rows = observed.log, observed.territory, np.arange(len(observed.log))
+    if territory:
+        log = replace(log, X=territory.fold(log.U))
+        rows = rows[territory.contains(log.U)]
+    rows = np.setdiff1d(rows, observed.unused)
+    rows = rows[~in_other_clusters(log[rows])]
+    own, unused = log[rows], tuple(np.setdiff1d(np.arange(len(log)), rows).tolist())
+
+    temperature, noise_size = warmup.choose_temperature(own), _noise_size(settings, observed.log)
+    if history:
+        last, best = history[-1], own.U[np.nanargmax(own.y)]
+        previous, hyper = territory.own.mixture if territory else last.mixture, last.fit.hyper
+        mixture = warmup.cooled(previous, temperature / last.fit.temperature, best)
     else:
-        mixture, hyper = warmup.first_guess(log, temperature), Hyperparameters.default(log.U.shape[1])
-    for _ in range(1 if last else 2):  # The first frame is only a guess.
+        mixture, hyper = warmup.first_guess(own, temperature), Hyperparameters.default(log.U.shape[1])
+    for _ in range(1 if history else 2):  # The first frame is only a guess.
         frame = Frame.around(mixture.sample(_FRAME_DRAWS, rng)[0], settings.transformer, hyper.power)
-        fit, surrogate = _retrained(Fit(frame, hyper, temperature, noise_size), log)
-        density = Density(surrogate, log)
+        is_blocked = _blocked(own, frame.whiten(own.U, hyper.power), noise_size, old, history)
+        blocked = tuple(rows[is_blocked].tolist())
+        untrained = Fit(frame, hyper, temperature, noise_size, territory, unused, blocked)
+        fit, surrogate = _retrained(untrained, observed.log)
+        density = Density(surrogate, fit.view(observed.log), territory)
         tracked = track(density, with_anchors(defensive(mixture), surrogate.X, surrogate.data.values), rng)
         mixture, hyper = tracked.mixture, fit.hyper
     return fit, density, tracked
+
+
+def _blocked(
+    log: Evaluations, z: Array, noise_size: float, old: Density | None, history: list[Iteration]
+) -> Array:
+    """Return which points lie behind a wall: those that the values show, and those that the surrogate does.
+
+    In many variables the points are too far apart to show a low cliff by themselves.
+    """
+    noise_sd, bulk = np.fmax(log.sd, noise_size), bulk_depth(z.shape[1])
+    blocked = behind_wall(z, -log.y, noise_sd)
+    if old and not history[-1].warmup:
+        mean, variance = old.surrogate.predict(log.U)
+        factor = stopping.overconfidence([iteration.diagnostics for iteration in history])
+        blocked |= log.y < mean - bulk - _CLIFF_SDS * np.sqrt(factor * variance + noise_sd**2)
+    return blocked & (depths(log.y) > bulk)
 
 
 def _noise_size(settings: Settings, log: Evaluations) -> float:
     """Return the expected SD of the noise that is to be inferred, or 0."""
     if settings.noise == "inferred":
         return settings.noise_size or 1.0
-    return twins.noise_sd(log) if settings.noise == "exact" else 0.0
+    return replicates.noise_sd(log) if settings.noise == "exact" else 0.0
 
 
 def _retrained(fit: Fit, log: Evaluations) -> tuple[Fit, Surrogate]:

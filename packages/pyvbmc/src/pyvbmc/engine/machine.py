@@ -1,7 +1,9 @@
 """The VBMC state machine (after Acerbi, 2018 and 2020).
 
 Each iteration trains the surrogate on the evaluations so far, follows its posterior with particles,
-measures how much has changed, and chooses the next batch.
+measures how much has changed, and chooses the next batch. When the mode is nearly known, a search looks for
+its mirror images and for other modes, and fresh draws then confirm it. Each further mode gets its own
+surrogate and its own iterations.
 """
 
 from copy import deepcopy
@@ -13,14 +15,19 @@ from gpcore.blackbox.bounds import latin_hypercube
 from gpcore.blackbox.log import Evaluations
 from gpcore.records import record
 from gpcore.types import Array
-from pyvbmc.engine import twins, warmup
+from pyvbmc.engine import replicates, warmup
 from pyvbmc.engine.acquisition import choose_batch
 from pyvbmc.engine.conclusion import conclude
+from pyvbmc.engine.confirmation import draws_to_confirm
 from pyvbmc.engine.density import Density
-from pyvbmc.engine.iteration import Observed, iterate, surrogate_of
+from pyvbmc.engine.iteration import Observed, iterate, n_to_confirm, surrogate_of
+from pyvbmc.engine.search import FAR, Known, Search, begin_search, mode_at, new_peak
 from pyvbmc.engine.surrogate import Surrogate
+from pyvbmc.engine.territory import Mode, Symmetry, Territory, one_side
+from pyvbmc.engine.training_set import bulk_depth
 from pyvbmc.engine.types import Iteration, Outcome, Settings, StopReason
 
+_SEARCH_AFTER = 30  # Evaluations a variable. A run that takes longer may be torn between modes.
 _LEAST_BATCH = 3  # Smaller batches cost time and save no evaluations.
 _BATCH_DIVISOR = 14  # A later batch adds this fraction of the evaluations so far.
 _NOISE_TEST_AFTER = 10  # Evaluations a variable. An easy, exact target has finished by then.
@@ -42,6 +49,18 @@ class Engine:
     reason: StopReason | None = None
     resumed_at: int = 0
     """The number of iterations when the run was last resumed."""
+    finished: list[int] = field(default_factory=list)
+    """The last iteration of each mode before the present one."""
+    first_iteration: int = 0
+    """That of the present mode."""
+    peaks: list[int] = field(default_factory=list)
+    """The rows of the log from which further modes were started."""
+    search: Search | None = None
+    """The present mode's, once it has begun."""
+    symmetries: tuple[Symmetry, ...] = ()
+    too_symmetric: bool = False
+    unused: tuple[int, ...] = ()
+    """The search's rows that lie far from the present mode."""
     _density: Density | None = field(default=None, init=False, repr=False)
 
     def tell(self, data: Evaluations) -> None:
@@ -63,9 +82,15 @@ class Engine:
         size = min(size + -size % n_workers, n_left)
         if not np.isfinite(log.y).any():
             return latin_hypercube(size, n_dims, self.rng)
-        self._catch_up()
+        if not self._is_searching:
+            self._catch_up()
+            self._begin_search_if_due()
+        if self._is_searching and len(points := self._search_further(n_left)):
+            return points
+        if n_left and (peak := self._peak_to_go_to()) is not None:
+            self._go_to(peak)
         self.reason = self._reason_to_stop(n_left)
-        return np.empty((0, n_dims)) if self.reason else self._next_batch(size)
+        return np.empty((0, n_dims)) if self.reason else self._next_batch(size, n_workers, n_left)
 
     def resume(self) -> None:
         """Let a run that has stopped go on, for at least one more batch."""
@@ -78,10 +103,17 @@ class Engine:
         if self.table is not None:
             self.table = self.table[: self.history[-1].n_rows]
         self.reason, self.resumed_at, self._density = None, 0, None
+        self.finished = [index for index in self.finished if index < iteration]
+        if self.first_iteration > iteration:
+            self.first_iteration = self.finished[-1] + 1 if self.finished else 0
+        territory = self.history[-1].fit.territory
+        self.symmetries = territory.symmetries if territory else ()
+        self.peaks = [row for row in self.peaks if row < self.history[-1].n_rows]
+        self.search, self.unused = None, ()
 
     def surrogate_at(self, iteration: int) -> Surrogate:
         """Return the surrogate as it was at this iteration."""
-        return surrogate_of(self.history[iteration].fit, self._trusted(self.history[iteration].n_rows))
+        return surrogate_of(self.history[iteration].fit, self._log(self.history[iteration].n_rows))
 
     def outcome(self) -> Outcome:
         """Return the refined solution, without changing the state of the run."""
@@ -89,52 +121,130 @@ class Engine:
             raise ValueError("There is no posterior yet: the target has not returned a finite value.")
         copy = replace(self, rng=deepcopy(self.rng), history=list(self.history))
         copy._density = self._density
-        copy._catch_up()
-        last, dropped = copy.history[-1], len(self._trusted().y) < len(self.table)
-        return conclude(self.settings, last, copy._current_density(), self.reason, dropped, copy.rng)
+        if copy.search and copy._is_searching:
+            copy._take_findings(copy.search)
+        elif self.reason is None:
+            copy._catch_up()
+        modes = [(copy.history[index], copy._density_at(index)) for index in copy.finished]
+        modes.append((copy.history[-1], copy._current_density()))
+        is_complete = copy._new_peak() is None
+        return conclude(
+            self.settings, modes, copy.symmetries, is_complete, copy.too_symmetric, self.reason, copy.rng
+        )
 
-    def _log(self, start: int = 0, stop: int | None = None) -> Evaluations:
+    def _log(self, n_rows: int | None = None) -> Evaluations:
         assert self.table is not None, "tell comes first"
-        rows = self.table[start:stop]
+        rows = self.table[:n_rows]
         return Evaluations(rows[:, :-2], rows[:, -2], rows[:, -1])
 
-    def _trusted(self, n_rows: int | None = None) -> Evaluations:
-        """Return the first rows of the log, less the precomputed ones if the target contradicts them."""
-        log = self._log(0, n_rows)
-        if self._checks_precomputed() and twins.contradicted(log, self.n_precomputed):
-            return self._log(self.n_precomputed, n_rows)
-        return log
-
-    def _checks_precomputed(self) -> bool:
-        return self.settings.noise != "inferred" and bool(
-            np.isfinite(self._log(0, self.n_precomputed).y).any()
-        )
+    def _density_at(self, iteration: int) -> Density:
+        fit, log = self.history[iteration].fit, self._log(self.history[iteration].n_rows)
+        return Density(surrogate_of(fit, log), fit.view(log), fit.territory)
 
     def _current_density(self) -> Density:
         if self._density is None:
-            self._density = Density(self.surrogate_at(-1), self._trusted(self.history[-1].n_rows))
+            self._density = self._density_at(-1)
         return self._density
 
     def _catch_up(self) -> None:
-        """Make an iteration of the evaluations that the last one had not seen."""
-        n_rows, n_seen = len(self._log().y), self.history[-1].n_rows if self.history else 0
-        if n_seen < n_rows:
-            old = self._current_density().surrogate if self.history else None
-            observed = Observed(self._trusted(), self._log(n_seen), n_rows, n_rows - self.n_precomputed)
-            iteration, density = iterate(self.settings, self.history, old, observed, self.rng)
-            self._density = None  # An interruption here must not pair the old density with the new iteration.
-            self.history.append(iteration)
-            self._density = density
+        """Make an iteration of the evaluations that the last one had not seen, or the first of a new mode."""
+        log, own = self._log(), self.history[self.first_iteration :]
+        if own and own[-1].n_rows == len(log):
+            return
+        first_new = max(own[-1].n_rows if own else 0, self.search.n_seen if self.search else 0)
+        observed = Observed(log, first_new, len(log) - self.n_precomputed, self._territory(), self.unused)
+        old = self._current_density() if own else None
+        iteration, density = iterate(self.settings, own, old, observed, self.rng)
+        self._density = None  # An interruption here must not pair the old density with the new iteration.
+        self.history.append(iteration)
+        self._density = density
 
-    def _next_batch(self, size: int) -> Array:
-        last, log = self.history[-1], self._trusted()
-        batch = choose_batch(self._current_density(), last.mixture, size, last.diagnostics.change, self.rng)
+    def _territory(self) -> Territory | None:
+        """Return the present mode's, or ``None`` while it has the whole space."""
+        others = self._finished_modes()
+        if len(self.history) == self.first_iteration and self.peaks:
+            own = mode_at(self._log()[[self.peaks[-1]]], self.history[-1].mode)
+        elif others or self.symmetries:
+            own, before = self.history[-1].mode, self.history[-1].fit.territory
+            if self.symmetries and not (before and before.symmetries):
+                own = one_side(own, self._current_density().surrogate.X[0], self.symmetries)
+        else:
+            return None
+        return Territory(own, others, self.symmetries)
+
+    def _finished_modes(self) -> tuple[Mode, ...]:
+        return tuple(self.history[index].mode for index in self.finished)
+
+    def _known(self) -> Known:
+        modes = (self.history[-1].mode, *self._finished_modes())
+        return Known(self._current_density().surrogate, modes, self._log())
+
+    @property
+    def _is_searching(self) -> bool:
+        return self.search is not None and not self.search.is_over
+
+    def _begin_search_if_due(self) -> None:
+        last, settings = self.history[-1], self.settings
+        n_spent = last.func_count - self.history[self.first_iteration].func_count
+        is_slow = n_spent > _SEARCH_AFTER * (last.mixture.n_dims + 1) and not last.warmup
+        if self.search is None and (last.r_index < 1 or is_slow):
+            starts = settings.starts[:0] if self.peaks else settings.starts[1:]
+            self.search = begin_search(self._known(), self.symmetries, settings.n_climbs, starts, self.rng)
+
+    def _search_further(self, n_left: int) -> Array:
+        """Return the search's next points. It ends early rather than leave none for the confirmation."""
+        assert self.search is not None
+        points = self.search.ask(self._known(), self.rng)
+        if 0 < len(points) <= n_left - n_to_confirm(self.settings):
+            return np.clip(points, *self.settings.transformer.limits)
+        self.search.is_over = True
+        self._take_findings(self.search)
+        return points[:0]
+
+    def _take_findings(self, search: Search) -> None:
+        self.symmetries = search.symmetries
+        self.too_symmetric |= search.too_symmetric
+        known = self._known()
+        rows = np.arange(search.first_row, len(known.log))
+        is_far = replace(known, modes=known.modes[:1]).depths(known.log.U[rows], ()) > FAR
+        # A high point that no valley parts from the mode shows a tail or a ridge that the surrogate lacks.
+        is_high = known.log.y[rows] > known.top - bulk_depth(known.log.U.shape[1])
+        self.unused = tuple(rows[is_far & ~(is_high & np.isin(rows, search.led_home))].tolist())
+
+    def _new_peak(self) -> int | None:
+        rows = np.setdiff1d([*self.unused, *self.history[-1].fit.unused], self.peaks)
+        return new_peak(self._known(), self.symmetries, rows)
+
+    def _peak_to_go_to(self) -> int | None:
+        """Return the row of a peak in another mode, once the present one is done or has proved negligible."""
+        last = self.history[-1]
+        if not (last.stable or (self.search and self.search.n_seen == len(self._log()))):
+            return None
+        peak = self._new_peak()
+        return peak if peak is not None and (last.stable or self._dwarfs_present_mode(peak)) else None
+
+    def _dwarfs_present_mode(self, peak: int) -> bool:
+        surrogate = self._current_density().surrogate
+        return bool(self._log().y[peak] > surrogate.data.top + 2 * bulk_depth(surrogate.X.shape[1]))
+
+    def _go_to(self, peak: int) -> None:
+        """Start on a new mode."""
+        if not self._dwarfs_present_mode(peak):
+            self.finished = [*self.finished, len(self.history) - 1]
+        self.peaks = [*self.peaks, peak]
+        self.first_iteration, self.search, self.unused = len(self.history), None, ()
+        self._catch_up()
+
+    def _next_batch(self, size: int, n_workers: int, n_left: int) -> Array:
+        last, log, density = self.history[-1], self._log(), self._current_density()
+        if last.r_index < 1 and not last.stable:
+            size = self.settings.fun_evals_per_iter or max(n_to_confirm(self.settings) - last.n_confirmed, 1)
+            return draws_to_confirm(density, last.mixture, min(size + -size % n_workers, n_left), self.rng)
+        batch = choose_batch(density, last.mixture, size, last.diagnostics.change, self.rng)
         centre, n_dims = last.mixture.moments()[0], last.mixture.n_dims
         slow = self.settings.noise == "exact" and last.func_count > _NOISE_TEST_AFTER * (n_dims + 1)
-        if self._checks_precomputed() and len(self.history) == 1:
-            batch[-1] = twins.twin_of_best(self._log(0, self.n_precomputed), centre)
-        elif slow and not twins.pairs(log).size:
-            batch[-1] = twins.twin_of_best(log, centre)
+        if slow and not replicates.pairs(log).size:
+            batch[-1] = replicates.replicate_of_best(log, centre)
         return batch
 
     def _reason_to_stop(self, n_left: int) -> StopReason | None:

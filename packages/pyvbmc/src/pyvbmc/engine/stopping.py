@@ -52,9 +52,11 @@ def diagnose(old: Surrogate | None, density: Density, batch: Evaluations, partic
 
 
 def _prediction_errors(old: Surrogate, batch: Evaluations) -> Array:
+    if not len(batch):
+        return np.empty((3, 0))
     (mean, variance), values = old.marginals(batch.U), batch.y - old.data.top
     depth = bulk_depth(batch.U.shape[1])
-    near = (np.fmax(mean, values) > -depth) & (values > -20 * depth)  # Walls are the classifier's business.
+    near = (np.fmax(mean, values) > -depth) & (values > -20 * depth)  # Walls are NaN, or lie deeper still.
     noise_var = np.nan_to_num(batch.sd) ** 2 + old.data.common_var(old.hyper)
     return np.array([values - mean, variance, noise_var])[:, near]
 

@@ -20,6 +20,7 @@ from pyvbmc.engine.hyperparameters import Hyperparameters
 from pyvbmc.engine.model import KERNEL, Inputs, Linearisation, squared_norms
 from pyvbmc.engine.training_set import TrainingSet, bulk_depth
 
+NOISY = 0.1  # The noise SD from which a target counts as noisy.
 _CHUNK = 2**16  # Kernel entries computed at a time: few enough to stay in the processor's cache.
 _EXTRA_GAP = 2.0  # Linearising may raise a value by this much more than in the bulk. More would invent modes.
 
@@ -80,6 +81,11 @@ class Surrogate:
         """The SD of the noise near the best points, supplied and learned together."""
         return float(np.sqrt(self.data.typical_supplied_var + self.data.common_var(self.hyper)))
 
+    @property
+    def is_noisy(self) -> bool:
+        """Whether a single value no longer settles the density at its point."""
+        return self.noise_sd > NOISY
+
     def belief(self, points: Array) -> Belief:
         """Return the joint belief at these points."""
         inputs, train = Inputs.at(points, self.frame, self.hyper.power), self.linearisation
@@ -100,9 +106,9 @@ class Surrogate:
         mean, variance = np.hstack([(belief.mean, belief.variance) for belief in map(self.belief, chunks)])
         return mean, variance
 
-    def squared_distances(self, points: Array) -> Array:
-        """Return the squared distances (N,) from the posterior's centre, in its SDs."""
-        return squared_norms(self.frame.whiten(points, self.hyper.power))
+    def whiten(self, points: Array) -> Array:
+        """Return the points (N, D) in the coordinates where the posterior is about standard normal."""
+        return self.frame.whiten(points, self.hyper.power)
 
     def predict(self, points: Array) -> tuple[Array, Array]:
         """Return the mean and the variance of the log joint, each (N,)."""

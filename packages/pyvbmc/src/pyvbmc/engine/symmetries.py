@@ -13,6 +13,7 @@ import numpy as np
 from gpcore.blackbox.log import Evaluations
 from gpcore.records import record
 from gpcore.types import Array
+from pyvbmc.engine.model import squared_norms
 from pyvbmc.engine.surrogate import Surrogate
 from pyvbmc.engine.territory import Symmetry
 from pyvbmc.engine.training_set import bulk_depth
@@ -115,7 +116,7 @@ def support(guess: Guess, surrogate: Surrogate, log: Evaluations) -> float:
     bulk, transformer = bulk_depth(log.U.shape[1]), surrogate.frame.transformer
     depths = np.log(bulk + np.clip(surrogate.data.top - log.y, 0, 1e100))
     direct, mirrored = (
-        np.log(bulk + surrogate.squared_distances(points) / 2)
+        np.log(bulk + squared_norms(surrogate.whiten(points)) / 2)
         for points in (log.U, guess.image(log.U, transformer))
     )
     is_far = direct > np.log(3 * bulk)

@@ -10,11 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpcore.blackbox.log import Evaluations
+from gpcore.metric import squared_distances
 from gpcore.records import record
 from gpcore.types import Array
+from pyvbmc.engine.training_set import bulk_depth, depths
 from pyvbmc.mixture import GaussianMixture
 
 MAX_IMAGES = 128  # Five components of a mixture model have 120 orders.
+_GAP_IN_WIDTHS = 1.5
+_MAX_CLUSTERED = 500
 
 
 @record("pyvbmc.Symmetry")
@@ -75,6 +80,38 @@ class Mode:
         """Return its estimate of the log joint at the points and at each of their images, (1 + G, N)."""
         images = np.vstack([points, *(symmetry(points) for symmetry in symmetries)])
         return self.log_mass + self.mixture.log_pdf(images).reshape(1 + len(symmetries), len(points))
+
+
+def in_other_clusters(log: Evaluations) -> Array:
+    """Return which evaluations lie nearer to high points that a wide gap parts from the best one.
+
+    One surrogate fits two distant modes badly, so these wait until the first mode is done.
+    """
+    n_dims, depth = log.U.shape[1], depths(log.y)
+    high = np.argsort(depth)[: min(np.sum(depth < bulk_depth(n_dims)), _MAX_CLUSTERED)]
+    distances = np.sqrt(squared_distances(log.U[high], log.U[high]))
+    is_inside, gaps, width = np.arange(len(high)) == 0, distances[0], 0.0
+    while not is_inside.all():  # The cluster grows by its nearest outsider, as in single linkage.
+        nearest = int(np.where(is_inside, np.inf, gaps).argmin())
+        # An optimiser's last points crowd at the very top, and show nothing of the mode's width.
+        shows_width = is_inside.sum() > 2 * n_dims and depth[high[is_inside]].max() > bulk_depth(n_dims) / 2
+        if shows_width and gaps[nearest] > _GAP_IN_WIDTHS * width:
+            return ~is_inside[squared_distances(log.U, log.U[high]).argmin(axis=1)]
+        width = max(width, distances[nearest, is_inside].max())
+        is_inside[nearest], gaps = True, np.minimum(gaps, distances[nearest])
+    return np.zeros(len(log), dtype=bool)
+
+
+def one_side(mode: Mode, best: Array, symmetries: Sequence[Symmetry]) -> Mode:
+    """Return the mode without any components that lie in mirror images of its ``best`` point."""
+    mixture = mode.mixture
+    own, *mirrored = (
+        np.linalg.norm(mixture.means - point, axis=1) for point in (best, *(g(best) for g in symmetries))
+    )
+    keep = (own <= np.min(mirrored, axis=0)) | (own == own.min())
+    share = mixture.weights[keep].sum()
+    kept = GaussianMixture(mixture.weights[keep] / share, mixture.means[keep], mixture.chols[keep])
+    return Mode(kept, mode.log_mass + float(np.log(share)))
 
 
 @record("pyvbmc.Territory")

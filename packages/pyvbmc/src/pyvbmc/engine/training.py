@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpcore.likelihood import MarginalLikelihood
 from gpcore.linalg import whitener
 from gpcore.metric import distance_gradient
 from gpcore.model import self_distances
@@ -51,10 +52,8 @@ class Objective:
         W = whitener(
             at.observed_covariance(correlations, data.noise_var(data.values, data.supplied_var, hyper))
         )
-        white = W @ (self._surrogate.values - at.prior_mean())
-        a = white @ W
-        Q = W.T @ W
-        Q -= a[:, None] * a
+        likelihood = MarginalLikelihood.of_residuals(W, self._surrogate.values - at.prior_mean())
+        a, Q = likelihood.weights, likelihood.twice_gradient()
 
         correlations *= Q
         wrt_amplitudes, wrt_features = correlations @ at.amplitudes, Q @ at.features
@@ -66,7 +65,7 @@ class Objective:
         wrt_affine = wrt_features[:, n_dims : n_dims * (n_dims + 1)].reshape(-1, n_dims, n_dims)
         wrt_z = wrt_embedded @ hyper.metric + a[:, None] * at.r
         wrt_z += affine_sd(n_dims) * np.einsum("nij,nj->ni", wrt_affine, at.r)
-        return 0.5 * white @ white - np.log(W.diagonal()).sum(), hyper.pull_back(
+        return likelihood.value, hyper.pull_back(
             bend=at.r.T @ wrt_amplitudes[:, :-1],
             metric=wrt_embedded.T @ z,
             log_slides=wrt_log_slides.sum(axis=0),

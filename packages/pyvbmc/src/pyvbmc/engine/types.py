@@ -4,15 +4,20 @@ Points are in internal coordinates, which are unbounded and where the plausible 
 Values are the log joint with the Jacobian of that change of variables already added.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
+from gpcore.blackbox.log import Evaluations
 from gpcore.records import record
 from gpcore.types import Array
 from pyvbmc.engine.frame import Frame
 from pyvbmc.engine.hyperparameters import Hyperparameters
 from pyvbmc.engine.stopping import Diagnostics
 from pyvbmc.engine.surrogate import Surrogate
+from pyvbmc.engine.territory import Mode, Territory
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
 
@@ -26,7 +31,8 @@ class Settings:
     """The problem and the user's choices. ``None`` leaves a choice to the engine."""
 
     starts: Array
-    """(n0, D): the first points of the initial design. Those evaluated already are not asked again."""
+    """(n0, D): the first points of the initial design. Those evaluated already are not asked again.
+    Each but the first is also climbed from, unless it lies in a known mode."""
     transformer: ParameterTransformer
     """The map to internal coordinates, whose Jacobian is a known part of the log joint."""
     noise: NoiseMode = "exact"
@@ -37,11 +43,13 @@ class Settings:
     fun_evals_per_iter: int | None = None
     """New points in an iteration, rounded up to a multiple of the number of workers."""
     tol_stable_count: int | None = None
-    """Evaluations over which the solution must hold still."""
+    """Fresh evaluations that must confirm the solution."""
     min_fun_evals: int | None = None
     min_iter: int | None = None
     max_iter: int | None = None
     min_final_components: int | None = None
+    n_climbs: int = 1
+    """Climbs in search of other modes, after each that is found. With 0, symmetries are not tested either."""
 
 
 @record("pyvbmc.Fit")
@@ -54,6 +62,18 @@ class Fit:
     temperature: float
     noise_size: float
     """The expected SD of noise that is to be inferred, or 0."""
+    territory: Territory | None = None
+    """``None`` if the surrogate answers for the whole space."""
+    unused: tuple[int, ...] = ()
+    """Rows of the log that the surrogate does not see, since they lie far away or in other modes."""
+    blocked: tuple[int, ...] = ()
+    """Rows that lie behind a wall."""
+
+    def view(self, log: Evaluations, start: int = 0) -> Evaluations:
+        """Return the rows from ``start`` on as the surrogate sees them: folded, and NaN behind a wall."""
+        rows = np.setdiff1d(np.arange(start, len(log)), self.unused)
+        points = self.territory.fold(log.U[rows]) if self.territory else log.U[rows]
+        return Evaluations(points, np.where(np.isin(rows, self.blocked), np.nan, log.y[rows]), log.sd[rows])
 
 
 @record("pyvbmc.Iteration")
@@ -83,6 +103,13 @@ class Iteration:
     """A rough fit with few components."""
     fit: Fit
     diagnostics: Diagnostics
+    n_confirmed: int = 0
+    """Fresh draws from the posterior that have agreed with it, since it last changed much."""
+
+    @property
+    def mode(self) -> Mode:
+        """A rough description of the mode that the iteration worked on."""
+        return Mode(self.mixture, self.log_evidence)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,10 +121,6 @@ class Outcome:
     elbo_sd: float
     log_evidence: float
     log_evidence_sd: float
-    entropy: float
-    entropy_sd: float
-    expected_log_joint: float
-    expected_log_joint_sd: float
     component_log_joints: Array
     """(K,): the expected log joint under each component."""
     component_log_joint_cov: Array
@@ -108,4 +131,6 @@ class Outcome:
     warnings: tuple[str, ...]
     """Sentences for the user, such as that a target declared exact looks noisy."""
     surrogate: Surrogate
-    """Has ``X`` (n, D), ``y`` (n,) and ``predict(points) -> (mean (N,), variance (N,))``."""
+    """That of the last mode. It has ``X``, ``y`` and ``predict``."""
+    log_joint: Callable[[Array], Array]
+    """The estimate of the log joint (N,) at any points, from the surrogate of each one's own mode."""

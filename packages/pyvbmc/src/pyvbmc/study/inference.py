@@ -20,11 +20,16 @@ from gpcore.study.problem import LogLikelihood
 from gpcore.study.results import Result, as_groups, deliver, origin
 from gpcore.study.runner import Job, open_study
 from gpcore.types import Array, Seed
+from pyvbmc.engine.training_set import bulk_depth
 from pyvbmc.study.results import Posterior, Posteriors
 from pyvbmc.study.runs import Head, Run, inference_box, run_vbmc
 from pyvbmc.study.slices import likely_values
 from pyvbmc.study.stacking import Stacked, in_doubt, stack_runs, sum_slices
 
+FIRST_RUN_CLIMBS = 3
+"""The first run searches harder for other modes than ``VBMC`` does, which costs less than further runs."""
+DEEPEST_OPTIMUM = 10
+"""In bulk depths. A fit's optimum that is worse holds no mass, even if its search stopped short."""
 MAX_RUNS = 4
 """With ``n_runs=None``."""
 
@@ -159,11 +164,13 @@ def _heads_from_fits(
                 "Pass the same log_likelihood and noisy as to fit."
             )
         known = Evaluations.joined([fit.landmark, *(start.evaluations for start in fit.starts)])
-        known = Evaluations(known.X[:, [fit.names.index(name) for name in space.names]], known.y, known.sd)
-        heads[problem] = Head(known.X[0], known[1:])
-        # A change may leave the optimum alone, so an exact log-likelihood is also tried elsewhere.
-        rows = np.linspace(0, len(known) - 1, 4 if problem.noise == "exact" else 1).astype(int)
-        witnesses.append((problem, known[rows[space.box.contains(known.X[rows])]]))
+        columns = [fit.names.index(name) for name in space.names]
+        known = replace(known, X=known.X[:, columns])
+        optima = Evaluations.joined([start.landmark for start in fit.starts])
+        others = optima.X[optima.y > known.y[0] - DEEPEST_OPTIMUM * bulk_depth(len(columns))][:, columns]
+        heads[problem] = Head(known.X[0], known[1:], others)
+        inside = known[1:][space.box.contains(known.X[1:])]
+        witnesses.append((problem, inside if len(inside) else known[:1][space.box.contains(known.X[:1])]))
     if changed := study.first_changed([pair for pair in witnesses if len(pair[1])]):
         raise ValueError(
             f"start was fitted with another log-likelihood: this one gives other values"
@@ -203,11 +210,12 @@ class Task:
         if problem.error or not problem.space.names:
             return []
         total = self.n_runs or min(len(done) + in_doubt(done, problem.noise == "exact"), MAX_RUNS)
-        work = partial(run_vbmc, options, inference_box(problem.space, head.optimum if head else None))
-        return [
-            Job(problem, f"{self.prefix}run-{i}", partial(work, None if i == 1 else head), keep=True)
-            for i in range(len(done), total)
-        ]
+        box, jobs = inference_box(problem.space, head.optimum if head else None), []
+        for i in range(len(done), total):
+            own = {"n_climbs": FIRST_RUN_CLIMBS, **options} if i == 0 else options
+            work = partial(run_vbmc, own, box, None if i == 1 else head)
+            jobs.append(Job(problem, f"{self.prefix}run-{i}", work, keep=True))
+        return jobs
 
     def stacking(self, runs: list[Run]) -> Job:
         """A stack is worth keeping if it takes evaluations of its own."""

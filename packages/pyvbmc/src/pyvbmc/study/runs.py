@@ -27,6 +27,10 @@ INSET = 0.01
 """How far a plausible bound is moved off a hard one, in plausible widths."""
 INHERITED_PER_PARAMETER = 25
 """A fit's evaluations crowd around its optimum, so more would mostly slow the surrogate down."""
+BESIDE_BOUND = 0.02
+"""How far an optimum is moved off a hard bound, as a share of the way to the plausible one."""
+SAME_OPTIMUM = 0.1
+"""Optima that differ by less in every variable count as one. The plausible box has width 2."""
 PLAUSIBLE_SDS = 1.3
 """The central 80% of a Gaussian prior."""
 
@@ -56,6 +60,8 @@ class Head:
 
     optimum: Array
     evaluations: Evaluations
+    others: Array | None = None
+    """(m, D): further optima, each of which is followed up."""
     complete: bool = False
     """Whether to use all of them. Those of an optimiser are thinned."""
 
@@ -88,17 +94,23 @@ def run_vbmc(
     rng, log_prior, warps = np.random.default_rng(job.stream(1)), prior or space.log_prior, prior_warps(space)
     transformer = ParameterTransformer(len(box.lb), box.lb, box.ub, box.plb, box.pub, warps)
     u0, inherited = rng.uniform(-0.5, 0.5, len(box.lb)), None
+    others = np.empty((0, len(u0)))
     if head is not None:
         u0 = transformer(_unwrapped(space, box, head.optimum))
+        if head.others is not None:
+            others = _distinct_inside(transformer, u0, transformer(_unwrapped(space, box, head.others)))
         known = _inherited(space, box, head, rng)
         inherited = (known.X, known.y, known.sd)[: 2 + (problem.noise == "supplied")] if len(known) else None
+    starts = np.vstack([np.clip(u0, 2 * INSET - 1, 1 - 2 * INSET), others])
+    reach = np.array([starts.min(axis=0) - 2 * INSET, starts.max(axis=0) + 2 * INSET])
+    plb, pub = np.where(np.abs(reach) > 1, transformer.inverse(reach), [box.plb, box.pub])
     vbmc = VBMC(
         target,
-        transformer.inverse(np.clip(u0, 2 * INSET - 1, 1 - 2 * INSET)),
+        transformer.inverse(starts),
         box.lb,
         box.ub,
-        box.plb,
-        box.pub,
+        plb,
+        pub,
         options={**options, **problem.solver_options()},
         prior=WarpedPrior(log_prior, warps),
         seed=job.seed,
@@ -138,12 +150,27 @@ def run_under(prior: GaussianMixture, known: Evaluations, options: Mapping[str, 
     known = known[np.isfinite(known.y)]
     best = known.X[np.argmax(known.y + log_prior(known.X))] if len(known) else scale.from_z(mean)
     box, head = Box(space.box.lb, space.box.ub, plb, pub), Head(best, known, complete=True)
-    return run_vbmc(options, box, head, job, prior=log_prior)
+    return run_vbmc({**options, "n_climbs": 0}, box, head, job, prior=log_prior)
 
 
 def _log_prior_from_z(scale: PriorScale, prior: GaussianMixture, X: Array) -> Array:
     Z = scale.to_z(np.atleast_2d(X))
     return np.reshape(prior.log_pdf(Z) - scale.transformer.log_abs_det_jacobian(Z), np.shape(X)[:-1])
+
+
+def _distinct_inside(transformer: ParameterTransformer, best: Array, optima: Array) -> Array:
+    """Return the internal optima that differ from the best and from each other, moved off the bounds.
+
+    A posterior that is pressed against a bound has its mass beside it, in these coordinates.
+    """
+    lb, ub, plb, pub = transformer.free_bounds
+    margin = BESIDE_BOUND * np.minimum(pub - plb, [plb - lb, ub - pub])
+    best, *beside = np.clip(np.vstack([best, optima]), *transformer([lb + margin[0], ub - margin[1]]))
+    kept = [best]
+    for point in beside:
+        if np.abs(point - kept).max(axis=1).min() > SAME_OPTIMUM:
+            kept.append(point)
+    return np.array(kept)[1:]
 
 
 def _unwrapped(space: Space, box: Box, X: Array) -> Array:

@@ -38,8 +38,7 @@ def sum_over_integers(outcome: Outcome, problem: Problem, options: Options) -> O
     u = mixture.sample(N_DRAWS, np.random.default_rng(0), balanced=True, df=TAIL_DF)[0]
     x = problem.rounded(transformer.inverse(u), options)
     whole = transformer(x)
-    mean = outcome.surrogate.predict(whole)[0]
-    log_joint = mean - transformer.log_abs_det_jacobian(whole)
+    log_joint = outcome.log_joint(whole) - transformer.log_abs_det_jacobian(whole)
     log_proposal = mixture.log_pdf(u, TAIL_DF)
     log_weights = log_joint + transformer.log_abs_det_jacobian(u) - log_proposal
     weights, posterior_weights = softmax(log_weights), softmax(mixture.log_pdf(u) - log_proposal)

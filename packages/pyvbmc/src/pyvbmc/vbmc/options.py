@@ -42,11 +42,13 @@ class Options(checks.OptionMapping):
     min_iter: int | None = None
     """The fewest iterations after which it can."""
     tol_stable_count: int | None = None
-    """The number of evaluations over which it must hold still."""
+    """The number of fresh evaluations that must confirm it."""
     fun_eval_start: int | None = None
     """The size of the initial design."""
     fun_evals_per_iter: int | None = None
     """New points in each iteration."""
+    n_climbs: int = 1
+    """Short climbs in search of other modes, after each mode found. 0 also skips the tests for symmetry."""
     min_final_components: int | None = None
     """The fewest components of the returned mixture."""
 
@@ -195,7 +197,7 @@ def _integer_vars(name: str, value: Any, D: int) -> tuple[int, ...]:
 
 _RULES: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("max_fun_evals", "max_iter"), partial(checks.whole_number, allow_inf=True)),
-    **dict.fromkeys(("min_fun_evals", "min_iter"), partial(checks.whole_number, minimum=0)),
+    **dict.fromkeys(("min_fun_evals", "min_iter", "n_climbs"), partial(checks.whole_number, minimum=0)),
     **dict.fromkeys(("tol_stable_count", "min_final_components"), checks.whole_number),
     **dict.fromkeys(("fun_eval_start", "fun_evals_per_iter"), checks.whole_number),
     **dict.fromkeys(("specify_target_noise", "uncertainty_handling", "vectorized_target"), _switch),

@@ -57,7 +57,7 @@ class Problem:
             transformer=self.transformer,
             noise=options.noise,
             max_iter=int(options.max_iter) if options.max_iter < math.inf else None,
-            **{name: options[name] for name in (*same, "min_iter", "min_final_components")},
+            **{name: options[name] for name in (*same, "min_iter", "min_final_components", "n_climbs")},
         )
 
     def limits(self, options: Options, log: EvaluationLog) -> Limits:

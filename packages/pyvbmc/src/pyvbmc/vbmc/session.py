@@ -1,8 +1,8 @@
 """The part of ``VBMC`` that the shared run loop talks to, and the state that users can read."""
 
 import copy
-import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,11 @@ from pyvbmc.vbmc.options import ACTIVE, Options
 from pyvbmc.vbmc.problem import Problem
 
 Result = tuple[VariationalPosterior, dict[str, Any]]
+
+SET_ASIDE = (
+    "The precomputed evaluations were set aside, since the target gave other values at their points. "
+    "Check their sign, whether they include the prior, and whether the target is noisy."
+)
 
 
 class Session(Solver[Engine]):
@@ -141,6 +146,8 @@ class Session(Solver[Engine]):
                 engine = copy.deepcopy(engine)
                 engine.tell(self._finished_evaluations())
             outcome = engine.outcome()
+            if run.n_set_aside:
+                outcome = replace(outcome, warnings=(*outcome.warnings, SET_ASIDE))
             if self.options.integer_vars:
                 outcome = sum_over_integers(outcome, setup, self.options)
         vp = self._posterior(
@@ -236,8 +243,8 @@ class Session(Solver[Engine]):
             **{name: self.options[name] for name in ACTIVE},
         }
 
-    def _noise_sd(self) -> float:
-        return 0.0 if self.options.noise == "exact" else math.nan
+    def _is_noisy(self) -> bool:
+        return self.options.noise != "exact"
 
     def _report(self) -> bool:
         history, log, stop = self._run.engine.history, self._run.log, False
