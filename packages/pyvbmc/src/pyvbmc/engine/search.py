@@ -179,7 +179,7 @@ class Search:
 def begin_search(
     known: Known, group: tuple[Symmetry, ...], n_climbs: int, starts: Array, rng: np.random.Generator
 ) -> Search:
-    """Return a search that has evaluated nothing. It will also climb from ``starts``, which are in the log."""
+    """Return a search that has evaluated nothing. It also climbs from ``starts``, which are logged."""
     n_dims = known.log.U.shape[1]
     ranked = _ranked_guesses(known) if len(known.modes) == 1 and not group and n_climbs else []
     log_odds = np.array([odds for odds, _ in ranked])
