@@ -21,7 +21,11 @@ MAX_LOOSE_SHARE = 0.1
 """A parameter has no error if directions that the data do not fix give more of its variance than this."""
 MAX_WIDENING = 2
 """Nor has it one if a point shows its interval to reach this many times further than the error says."""
-N_NOISE_REPEATS = 8
+N_NOISE_REPEATS = 16
+LUCK_SDS = 4.5
+"""Among a fit's many noisy values, one may be this many SDs too high."""
+SAME_PEAK = 15
+"""A noisy value that is more standard errors away than this is taken to lie at another optimum."""
 
 # The marks: why a parameter has no standard error.
 ON_BOUND = "on a bound"
@@ -110,7 +114,9 @@ def measure_curvature(
         # Fresh points test the shape, and leave a mirror mode out of it. Known ones test what was held.
         probes, values = _two_errors_away(surface, quadratic)
         U, y = np.vstack([probes, U[~held]]), np.r_[values, y[~held]]
-    understated = _reaches_further(quadratic, U, drops=peak - y + 3 * noise_sd) & (marks[moving] == "")
+    understated = _reaches_further(
+        quadratic, U, peak - y + LUCK_SDS * noise_sd, np.inf if exact else SAME_PEAK
+    ) & (marks[moving] == "")
     marks[np.flatnonzero(moving)[understated]] = NOT_QUADRATIC
 
     axes = quadratic.scaled_axes * _slopes(space, x)[moving, None]
@@ -151,11 +157,12 @@ def _two_errors_away(surface: Surface, quadratic: Quadratic) -> tuple[Array, Arr
     return U, np.array([surface(u) for u in U])
 
 
-def _reaches_further(quadratic: Quadratic, U: Array, drops: Array) -> Array:
+def _reaches_further(quadratic: Quadratic, U: Array, drops: Array, limit: float) -> Array:
     """Return the parameters for which some point, far out in standard errors, has too small a drop."""
     distances = np.abs(U - quadratic.centre) / np.linalg.norm(quadratic.scaled_axes, axis=1)
     roots = np.sqrt(2 * np.maximum(drops, 0))[:, None]
-    return np.any((distances > 1.5) & (distances > MAX_WIDENING * roots), axis=0)
+    too_far = (distances > 1.5) & (distances > MAX_WIDENING * roots)
+    return too_far[distances.max(axis=1) < limit].any(axis=0)
 
 
 def _loose_parameters(quadratic: Quadratic) -> tuple[Array, list[Array]]:

@@ -31,9 +31,11 @@ MAX_REACH = {"linear": 1e12, "logarithmic": 100}
 """How far an infinite side is followed: in plausible widths, and in natural logarithms."""
 MAX_GROWTH = 4
 MAX_STEPS = 40
+MAX_CHECKS = 3
+"""Once BADS has corrected the quasi-Newton fits this often, it makes all further fits."""
 N_REPEATS = 30
 SCORE_TOLERANCE = 0.02
-"""A point that BADS improves by more than this shows that the quasi-Newton fits are not to be trusted."""
+"""A fit that gains more than this over another has found something better."""
 
 
 @record("pybads.study.ProfilePoint")
@@ -84,6 +86,10 @@ class Side:
     def root(self, point: Point) -> float:
         return math.sqrt(2 * max(self.peak - point.score, 0))
 
+    def miss(self, point: Point) -> float:
+        """Return how far a point's root is from that of the interval's end."""
+        return abs(self.root(point) - self.z)
+
     def adding(self, point: Point) -> "Side":
         """Return the side with this point, in place of any at the same distance."""
         points = sorted([*(p for p in self.points if p.distance != point.distance), point], key=_by_distance)
@@ -125,7 +131,7 @@ class Side:
             return far.distance * np.clip(ROOT_STEP / self.root(far), 0.01, 0.5)  # The step was far too long.
         if self.integer or self.root(far) - self.root(near) > 2 * ROOT_STEP:
             return self._middle(near, far)
-        if self.noisy or min(self.z - self.root(near), self.root(far) - self.z) < ROOT_TOLERANCE:
+        if self.noisy or min(self.miss(near), self.miss(far)) < ROOT_TOLERANCE:
             return None
         return self._crossing()
 
@@ -140,11 +146,10 @@ class Side:
     def _crossing(self) -> float:
         """Return the distance within the bracket at which the root reaches ``z``."""
         near, far = self.bracket()
-        close = sorted(self.points, key=lambda point: abs(self.root(point) - self.z))
+        close = sorted(self.points, key=self.miss)
         # With noise, a line through several points averages their errors. Without, the secant is quickest.
-        close = [p for p in close if abs(self.root(p) - self.z) < 1.25 * ROOT_STEP][
-            : None if self.noisy else 2
-        ]
+        close = [point for point in close if self.miss(point) < 1.25 * ROOT_STEP]
+        close = close if self.noisy else close[:2]
         if len(close) > 1:
             distances = np.array([point.distance for point in close]) - near.distance
             slope, offset = np.polyfit(distances, [self.root(point) for point in close], 1)
@@ -213,22 +218,48 @@ class _Walk:
     """The curvature's principal axes, if the score is smooth enough for quasi-Newton fits."""
     first_step: float
 
-    def onwards(self, side: Side, origin: float) -> Side:
+    def onwards(self, side: Side, origin: float, n_checks: int = MAX_CHECKS) -> Side:
         """Find the end. If quasi-Newton fits led there, BADS must find nothing better at the last point."""
         for _ in range(MAX_STEPS):
             if (distance := side.next_distance(origin, self.first_step)) is None:
                 break
-            side = side.adding(self._held_at(round(distance) if side.integer else distance, side))
+            point = self._held_at(round(distance) if side.integer else distance, side)
+            side = self._corrected(side.adding(point), point)
         else:
             return replace(side, complete=False)
         if self.axes is None or side.is_open:
             return side
-        last = min(side.bracket(), key=lambda point: abs(side.root(point) - side.z))
-        if (checked := self._by_bads(last, side)).score < last.score + SCORE_TOLERANCE:
+        last = min((point for point in side.bracket() if point.distance), key=side.miss)
+        if (checked := self._checked(last, side)).score < last.score + SCORE_TOLERANCE:
             return side
-        inner = tuple(point for point in side.points if point.distance < last.distance) or side.points[:1]
-        side = replace(side, points=inner).adding(checked) if last.distance else replace(side, points=inner)
-        return replace(self, axes=None).onwards(side, origin)
+        # The points around it may owe their scores to the same poorer optimum.
+        kept = tuple(
+            p for p in side.points if p.distance < last.distance and side.root(p) < side.root(checked)
+        )
+        side = replace(side, points=kept or side.points[:1]).adding(checked)
+        walk = self if n_checks > 1 else replace(self, axes=None)
+        return walk.onwards(side, min(origin, last.distance), n_checks - 1)
+
+    def _checked(self, point: Point, side: Side) -> Point:
+        """Fit again from a random place, to find any other optimum. If that ends lower, go on from here."""
+        rng = np.random.default_rng(self.job.stream(len(side.points)))
+        elsewhere = self.job.problem.space.from_unit(rng.random(len(point.x)))
+        elsewhere[side.index] = point.x[side.index]
+        found = self._by_bads(replace(point, x=elsewhere), side) if len(point.x) > 1 else point
+        return found if found.score > point.score - SCORE_TOLERANCE else self._by_bads(point, side)
+
+    def _corrected(self, side: Side, new: Point) -> Side:
+        """Refit the first point beyond the end if the ``new`` one inside leads to a better score there.
+
+        A fit that stopped at a poor optimum would otherwise pass for a cliff, and cut the interval short.
+        """
+        near, far = side.bracket()[0], side.bracket()[-1]
+        if side.noisy or near is not new or far is new or len(new.x) == 1:
+            return side
+        inner = replace(side, points=tuple(point for point in side.points if point.distance < far.distance))
+        if self._predicted(far.distance, inner).score > far.score + SCORE_TOLERANCE:
+            return side.adding(self._held_at(far.distance, inner))
+        return side
 
     def _held_at(self, distance: float, side: Side) -> Point:
         guess = self._predicted(distance, side)

@@ -76,8 +76,7 @@ def _seconds_for_curvature(fit: Maximum) -> float:
     if fit.curvature or fit._problem is None:
         return 0.0
     n_terms = (len(fit.names) + 1) * (len(fit.names) + 2) / 2
-    seconds = getattr(fit._problem, "seconds", 0.0)
-    return seconds * n_terms * CALLS_PER_TERM["exact" if fit.noise == "exact" else "noisy"]
+    return fit._problem.seconds * n_terms * CALLS_PER_TERM["exact" if fit.noise == "exact" else "noisy"]
 
 
 def profile_all(study: Study, fits: Sequence[Maximum], names: Sequence[str], level: float) -> list[Profile]:
