@@ -2,21 +2,46 @@
 
 from gpcore.blackbox import CheckpointError, FileFormatError
 from pybads.bads import BADS, OptimizeResult
-from pybads.study import Fit, Fits, Param, Recovery, StudyWarning, compare, fit, recover
+from pybads.study import (
+    Comparison,
+    CrossValidation,
+    CrossValidations,
+    Fit,
+    Fits,
+    Intervals,
+    ModelRecovery,
+    Param,
+    Prediction,
+    Recovery,
+    StudyWarning,
+    compare,
+    cross_validate,
+    fit,
+    recover,
+    recover_models,
+)
 
 __version__ = "2.0.0"
 
 __all__ = [
     "BADS",
     "CheckpointError",
+    "Comparison",
+    "CrossValidation",
+    "CrossValidations",
     "FileFormatError",
     "Fit",
     "Fits",
+    "Intervals",
+    "ModelRecovery",
     "OptimizeResult",
     "Param",
+    "Prediction",
     "Recovery",
     "StudyWarning",
     "compare",
+    "cross_validate",
     "fit",
     "recover",
+    "recover_models",
 ]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 N_REDRAWS = 200
 """Redraws of the scores, which give the protected exceedance probability's error to about 5%."""
+PROBABILITIES = ("frequency", "exceedance", "protected_exceedance", "protected_exceedance_sd")
 CRITERIA = {
     "aic": ("AIC", -0.5),
     "bic": ("BIC", -0.5),
@@ -106,20 +107,18 @@ class Comparison(Stored):
         )
 
     def summary(self) -> "pd.DataFrame":
-        """Return ``to_frame()`` with notes on how far to trust it. Exact scores need no ``_sd`` columns."""
+        """Return ``to_frame()`` with notes on how far to trust it."""
         (name, factor), table, notes = CRITERIA[self.criterion], self.to_frame(), []
         lead = abs(table["difference"].iloc[1])
         if lead < 2 * table["difference_sd"].iloc[1]:
             notes.append("The two best models differ by less than twice the Monte Carlo error.")
         elif self.difference_se is not None and lead < 2 * self.difference_se[1]:
             notes.append("The two best models differ by less than two standard errors.")
-        if not self.scores_sd.any():
-            table = table.drop(columns=[column for column in table if column.endswith("_sd")])
         title = f"Models by {name} ({'higher' if factor > 0 else 'lower'} is better)"
         if len(self.labels) > 1:
             title += f", summed over {len(self.labels)} groups"
             notes.append(f"The probability that all models are equally frequent is {self.omnibus_risk:.3g}.")
-        return report(table, title, [*notes, *self.notes])
+        return report(table, title, [*notes, *self.notes], probabilities=PROBABILITIES)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw each group's difference from the best model, with 95% Monte Carlo intervals.
@@ -148,10 +147,3 @@ class Comparison(Stored):
             right.set_yticks(rows, [f"{p:.2f}" for p in self._selection.protected_exceedance[0]])
             right.set_ylabel("Protected\nexceedance")
         return figure
-
-
-def compare_results(models: Any, kind: Any, criterion: str, _score: Any, check_data: bool) -> Comparison:
-    """Compare results of one ``kind``."""
-    from gpcore.study.scores import compare_models
-
-    return compare_models(models, criterion, None, check_data, kind)

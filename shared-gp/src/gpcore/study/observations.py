@@ -41,7 +41,7 @@ def _gaps(data: Table) -> list[Array]:
     columns = [data[name] for name in tables.column_names(data)] if tables.is_table(data) else [data]
     arrays = [tables.as_array(column) for column in columns if tables.is_column(column)]
     masks = {
-        tuple(rows): np.isin(np.arange(len(array)), rows)
+        tuple(rows): np.isin(np.arange(len(array)), np.array(rows))
         for array in arrays
         if (rows := missing.missing_rows(array))
     }

@@ -17,7 +17,7 @@ from gpcore.study.groups import Label, listing, split
 from gpcore.study.params import named
 from gpcore.study.predictive import PlainColumn, Prediction
 from gpcore.study.problem import Problem
-from gpcore.study.results import as_groups, label_columns
+from gpcore.study.results import as_groups, confirmed_problems, label_columns
 from gpcore.study.runner import Job, open_study
 from gpcore.study.simulation import Responses, Simulate, Simulator, kept_columns
 from gpcore.study.tables import Table
@@ -76,7 +76,7 @@ class Predicts:
         first, n_draws = next(iter(results.values())), whole_number("n_draws", n_draws)
         seed = first.entropy if seed is None else seed
         with open_study("predict", seed, n_jobs, executor, progress, checkpoint) as study:
-            problems = [result.confirmed_problem(study) for result in results.values()]
+            problems = confirmed_problems(list(results.values()), study)
             simulator = Simulator.of(problems[0].log_likelihood, simulate, response)
             simulator.require_responses_in(problems[0].data)
             study.run(
@@ -137,7 +137,8 @@ def _plain(frame: "pd.DataFrame") -> _PlainTable:
 def _assembled(batches: Mapping[Problem, list[Any]], by: tuple[Hashable, ...]) -> Prediction:
     import pandas as pd
 
-    frames, draws, responses = [], [], {}
+    frames, draws = [], []
+    responses: dict[Hashable, None] = {}
     for problem, outputs in batches.items():
         real = {} if problem.data is None else _plain(_as_frame(problem.data))
         simulated, lengths, new_columns = zip(*outputs, strict=True)

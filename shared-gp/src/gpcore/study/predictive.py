@@ -153,7 +153,8 @@ class Prediction(Stored):
         table = (table if conditions else table.droplevel(1)).rename_axis(["statistic", *conditions])
         n_outside, n_cells = int(((data < lower) | (data > upper)).sum()), data.count()
         notes = [f"The data lie outside the range in {n_outside} of {n_cells} rows."] if n_cells else []
-        return report(table, f"The data, and {100 * level:g}% of {self.n_draws} simulations", notes)
+        title = f"The data, and {100 * level:g}% of {self.n_draws} simulations"
+        return report(table, title, notes, probabilities=["p"])
 
     def plot(
         self,
@@ -171,7 +172,7 @@ class Prediction(Stored):
         Each response and each further condition gets panels, whose Axes may be given as ``ax``.
         """
         whole_rows = response is None and callable(statistic)
-        responses = [None] if whole_rows else by_columns(response) or self.responses
+        responses: Sequence[Any] = [None] if whole_rows else by_columns(response) or self.responses
         tables = {name: self.summary(name, by, statistic, level=level, bins=bins) for name in responses}
         return predictive_plots.draw(tables, level, ax)
 

@@ -59,9 +59,9 @@ def draw(
 def _panels(response: Hashable, summary: "pd.DataFrame") -> list[_Panel]:
     import pandas as pd
 
-    keys = summary.index.to_frame(index=False, allow_duplicates=True)
-    statistics, conditions = keys.iloc[:, 0], [keys.iloc[:, i] for i in range(1, keys.shape[1])]
-    x = conditions.pop(0) if conditions else pd.Series("", keys.index, name="")
+    index = summary.index
+    statistics, *conditions = (pd.Series(index.get_level_values(i)) for i in range(index.nlevels))
+    x = conditions.pop(0) if conditions else pd.Series("", statistics.index, name="")
     several = statistics.nunique() > 1
     colours = conditions.pop(0) if conditions and not several else statistics
     x_values = pd.Index(x.drop_duplicates().sort_values(), name=x.name)

@@ -1,36 +1,35 @@
 """Parameter recovery: fit data that were simulated from known values."""
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from scipy import special
 
-from gpcore.blackbox.bounds import latin_hypercube
-from gpcore.blackbox.seeds import preserving_streams, with_fresh_noise
 from gpcore.blackbox.storage import PathLike
 from gpcore.records import record
-from gpcore.study import Param, Problem, plots
-from gpcore.study.arguments import count_of, groups_of, settings_of
-from gpcore.study.doubts import doubts
-from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import by_columns, is_frame
-from gpcore.study.params import Space, named, nearest_turn
+from gpcore.study import Param, plots
+from gpcore.study.arguments import check_level, settings_of
+from gpcore.study.diagnostics import diagnostics
+from gpcore.study.groups import by_columns
+from gpcore.study.params import nearest_turn
 from gpcore.study.problem import LogLikelihood
-from gpcore.study.results import Stored, as_groups, deliver, report, unique_columns
+from gpcore.study.results import Stored, deliver, report, unique_columns
 from gpcore.study.runner import open_study
+from gpcore.study.simulation import Responses, Simulate, Simulator
+from gpcore.study.tables import Table
 from gpcore.types import Array, Seed
 from pybads.study.fitting import Plan
 from pybads.study.results import Fit, Fits
+from pybads.study.synthetic import SimulatedModel, Truths
+from pybads.study.uncertainty import add_curvatures
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-Simulator = Callable[[dict[str, Any], Any, np.random.Generator], Any]
-BY = ("dataset",)
-N_DATASETS = 20
 
 
 @record("pybads.study.Recovery")
@@ -41,21 +40,23 @@ class Recovery(Stored):
     _kind: ClassVar[str] = "recovery study"
 
     truths: Array
-    """Shape (data sets, free parameters)."""
+    """Shape (data sets, free parameters). A level that a data set lacks is NaN."""
     fits: Fits
     """The fit of each data set, by its number."""
 
     @property
     def names(self) -> list[str]:
         """The names of the free parameters."""
-        return self.fits[0].names
+        return self.fits.names
 
     @property
     def estimates(self) -> Array:
         """Shaped like ``truths``. A periodic estimate is moved by whole periods to lie nearest its truth."""
-        return nearest_turn(
-            self.fits[0].parameters, np.array([fit.x for fit in self.fits.values()]), self.truths
-        )
+        estimates = np.full_like(self.truths, np.nan)
+        for i, fit in enumerate(self.fits.values()):
+            own = [self.names.index(name) for name in fit.names]
+            estimates[i, own] = nearest_turn(fit.parameters, fit.x, self.truths[i, own])
+        return estimates
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the fits' table, with a column ``true_NAME`` for each free parameter."""
@@ -64,22 +65,39 @@ class Recovery(Stored):
         truths = [(f"true_{name}", column) for name, column in zip(self.names, self.truths.T, strict=True)]
         return pd.DataFrame(unique_columns([*self.fits.to_frame().items(), *truths]))
 
-    def summary(self) -> "pd.DataFrame":
-        """Return each parameter's bias with its standard error, RMS error and correlation with the truth."""
+    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+        """Return how well each parameter is recovered.
+
+        The columns are the bias with its standard error, the RMS error, the linear and the rank correlation
+        with the truth, and ``coverage``: the share of Wald intervals at ``level`` that hold the truth. That
+        is among the ``n_intervals`` fits whose standard error is sound.
+        """
         import pandas as pd
 
-        truths, estimates = (
-            pd.DataFrame(values, columns=self.names) for values in (self.truths, self.estimates)
-        )
+        check_level(level)
+        truths = pd.DataFrame(self.truths, columns=self.names)
+        estimates = pd.DataFrame(self.estimates, columns=self.names)
         errors = estimates - truths
+        truths = truths.where(errors.notna())
+        widths = pd.DataFrame([_half_widths(fit, level) for fit in self.fits.values()], columns=self.names)
         with np.errstate(invalid="ignore", divide="ignore"):  # A constant has no correlation.
-            correlation = estimates.corrwith(truths) if len(truths) > 2 else np.nan
-        columns = {"bias": errors.mean(), "bias_sd": errors.sem(), "rmse": np.sqrt((errors**2).mean())}
-        on_bound = [sum(name in fit.on_bound for fit in self.fits.values()) for name in self.names]
-        table = pd.DataFrame(columns | {"correlation": correlation, "n_on_bound": on_bound})
-        return report(table, f"Recovery from {len(truths)} simulated data sets", doubts(self.fits.values()))
+            correlations = {
+                "correlation": estimates.corrwith(truths),
+                "rank_correlation": estimates.rank().corrwith(truths.rank()),
+            }
+        columns = {
+            "bias": errors.mean(),
+            "bias_sd": errors.sem(),
+            "rmse": np.sqrt((errors**2).mean()),
+            **{name: values.where(errors.count() > 2) for name, values in correlations.items()},
+            "coverage": (errors.abs() <= widths).sum() / widths.count(),
+            "n_intervals": widths.count(),
+            "n_on_bound": [sum(name in fit.on_bound for fit in self.fits.values()) for name in self.names],
+        }
+        title = f"Recovery from {len(truths)} simulated data sets; coverage of {100 * level:g}% intervals"
+        return report(pd.DataFrame(columns), title, diagnostics(self.fits.values()))
 
-    def plot(self, ax: Any = None) -> "Figure":
+    def plot(self, ax: "Sequence[Axes] | None" = None) -> "Figure":
         """Draw estimates against true values, in a panel for each parameter. ``ax`` holds their Axes."""
         figure, axes = plots.panels(ax, len(self.names), size=(2.8, 2.9))
         pairs = np.stack([self.truths, self.estimates]).transpose(2, 0, 1)
@@ -93,25 +111,32 @@ class Recovery(Stored):
         return figure
 
 
+def _half_widths(fit: Fit, level: float) -> dict[str, float]:
+    """Return the half-width of each Wald interval, or nothing if the fit's errors were not measured."""
+    if fit.curvature is None:
+        return {}
+    return {name: special.ndtri(0.5 + level / 2) * error for name, error in fit.standard_errors.items()}
+
+
 def recover(
     log_likelihood: LogLikelihood,
     params: Mapping[str, Param],
-    data: Any = None,
+    data: Table = None,
     *,
-    simulate: Simulator | None = None,
-    response: str | None = None,
-    by: Any = None,
-    truths: Any = None,
+    simulate: Simulate | None = None,
+    response: Responses = None,
+    by: str | Sequence[str] | None = None,
+    truths: Truths = None,
     n_datasets: int | None = None,
-    n_starts: int = 4,
+    n_starts: int | None = None,
     method: str = "ml",
     noisy: bool | None = None,
     n_repeats: int = 30,
-    allow_missing: Any = False,
-    options: Mapping[str, Any] | None = None,
+    allow_missing: bool | Sequence[str] = False,
+    options: Mapping[str, object] | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
-    executor: Any = None,
+    executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     verify: bool = True,
     progress: bool | None = None,
@@ -120,91 +145,37 @@ def recover(
 
     Parameters
     ----------
-    data : DataFrame or any object, optional
+    data : table or any object, optional
         The design that ``simulate`` fills in. With ``by``, the data sets take the groups' designs in turn.
     simulate : callable, optional
-        ``simulate(p, data, rng)`` returns a data set as ``log_likelihood`` takes it. The default is the
-        log-likelihood's own ``simulate_data``, which a ``pyibs.Likelihood`` has.
-    response : str, optional
-        If given, ``simulate`` returns the responses alone, and they replace this column of ``data``.
-    truths : Fits, Fit, DataFrame, dict or list of dicts, optional
-        The true values, which the data sets take in turn. By default they spread over the plausible ranges.
+        ``simulate(p, data, rng)`` returns a whole data set, or a dict of the columns to replace in it. Return
+        all that follows from a response, such as its reward. The default is the simulator of a
+        ``pyibs.Likelihood``.
+    response : str or list of str, optional
+        The columns' names, if ``simulate`` returns an array or a tuple of arrays.
+    truths : Fits, Fit, Population, table, dict or list of dicts, optional
+        The true values, which the data sets take in turn. A population gives each data set a new subject.
+        By default they spread over the plausible ranges.
     n_datasets : int, optional
         The default is one for each of ``truths``, or else 20.
+
+    Returns
+    -------
+    Recovery
+        The true values and the fits, with a summary and a figure.
     """
-    plan, by = Plan.of(params, method, n_starts, n_repeats, None, options), by_columns(by)
-    simulate = _simulator(log_likelihood, simulate, response)
-    designs = groups_of(log_likelihood, data, by)
-    given = None if truths is None else _given_truths(plan.space, truths)
-    if isinstance(truths, Fits) and by and set(truths) <= set(designs):  # Each estimate keeps its own design.
-        designs = {label: designs[label] for label in truths}
-    n = count_of(
-        "n_datasets", (N_DATASETS if given is None else len(given)) if n_datasets is None else n_datasets
-    )
-    settings = settings_of(plan.space, plan.options) | {"n_datasets": n if given is None else None}
+    plan = Plan.of(params, method, n_starts, n_repeats, None, options)
+    simulator = Simulator.of(log_likelihood, simulate, response)
+    model = SimulatedModel.of(log_likelihood, plan.space, simulator, data, by_columns(by), truths, n_datasets)
+    settings = settings_of(plan.space, plan.options) | {"n_datasets": model.n_spread}
     with open_study("recover", seed, n_jobs, executor, progress, checkpoint, settings, verify) as study:
-        rng = np.random.default_rng(study.seed_for(None, "truths"))
-        D, in_turn = len(plan.space.names), list(designs.values())
-        if given is None:
-            X = plan.space.from_unit((latin_hypercube(n, D, rng) + 1) / 2)
-        else:
-            X = given[np.arange(n) % len(given)]
-        datasets = [
-            _simulated(simulate, named(params, x), in_turn[i % len(in_turn)], study.seed_for(i, "data"))
-            for i, x in enumerate(X)
-        ]
-        problems = [
-            Problem(log_likelihood, plan.space, d, i, Fingerprint.of(d)) for i, d in enumerate(datasets)
-        ]
+        datasets = model.simulate(study)
+        problems = [model.problem(one, i) for i, one in enumerate(datasets)]
         problems = study.prepare(problems, noisy, allow_missing)
-        fits = plan.run(study, problems, BY)
-    deliver(fits, problems)
-    return Recovery(X, Fits(dict(enumerate(fits))))
-
-
-def _simulator(log_likelihood: Any, simulate: Simulator | None, response: str | None) -> Simulator:
-    if simulate is None:
-        if not hasattr(log_likelihood, "simulate_data"):
-            raise TypeError("Pass simulate, a function of (p, data, rng) that returns a simulated data set.")
-        return log_likelihood.simulate_data
-    if response is None:
-        return simulate
-
-    def filled_in(p: dict[str, Any], design: Any, rng: np.random.Generator) -> Any:
-        # A misspelling would leave the real responses in.
-        if response not in getattr(design, "columns", ()):
-            raise ValueError(f"response must name a column of the DataFrame data, got {response!r}.")
-        design[response] = np.asarray(simulate(p, design, rng))
-        return design
-
-    return filled_in
-
-
-def _simulated(simulate: Simulator, p: dict[str, Any], design: Any, seed: int) -> Any:
-    given, own = np.random.SeedSequence(seed).spawn(2)
-    with preserving_streams(simulate):  # It may ignore rng, and draw from a generator of its own.
-        simulate = with_fresh_noise(simulate, own, global_stream=True)
-        dataset = simulate(p, copy.deepcopy(design), np.random.default_rng(given))
-    if dataset is None or (is_frame(design) and not is_frame(dataset)):
-        raise TypeError(
-            f"simulate must return a whole data set, but returned a {type(dataset).__name__}. "
-            "If it returns the responses alone, name their column with response=."
-        )
-    return dataset
-
-
-def _given_truths(space: Space, truths: Any) -> Array:
-    if isinstance(truths, Fit | Fits):
-        truths = [fit.params for fit in as_groups(truths).values()]
-    rows = (
-        truths.to_dict("records") if is_frame(truths) else [truths] if isinstance(truths, Mapping) else truths
+        study.run([model.outcomes_job(datasets[0], problems[0])])
+        fits = Fits(dict(enumerate(plan.run(study, problems, ("dataset",)))))
+        deliver(list(fits.values()), problems)
+        add_curvatures(study, list(fits.values()))
+    return Recovery(
+        np.array([[one.truth.get(name, np.nan) for name in fits.names] for one in datasets]), fits
     )
-    try:
-        X = np.array([[float(row[name]) for name in space.names] for row in rows])
-    except (LookupError, TypeError, ValueError):
-        X = np.empty(0)
-    if not X.size:
-        raise ValueError(f"truths must give numbers for each of {space.names}, by name, got {truths!r:.200}.")
-    if not (valid := space.box.contains(X) & np.all(space.wrap(np.nan_to_num(X)) == X, axis=1)).all():
-        raise ValueError(f"Row {valid.argmin()} of truths, {rows[valid.argmin()]}, is not allowed by params.")
-    return X

@@ -23,7 +23,7 @@ from gpcore.study import Problem, Study, plots
 from gpcore.study.batches import run_batches
 from gpcore.study.groups import Label, listing, of_group
 from gpcore.study.held_out import HeldOut, HeldOutByGroup
-from gpcore.study.results import as_groups, deliver, origin
+from gpcore.study.results import as_groups, confirmed_problems, deliver, origin
 from gpcore.study.runner import Job, open_study
 from gpcore.types import Array, Seed
 from pyvbmc.arviz_export import to_data_tree
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MIN_DRAWS = 100
+MIN_EFFECTIVE_SHARE = 0.1
 DRAWS_PER_JOB = 50
 DEGREES_OF_FREEDOM = 10
 """Draws come from ``q`` with tails this heavy, since a posterior without one row is wider than ``q``."""
@@ -72,7 +73,7 @@ class LeaveOneOut(HeldOut):
     @property
     def k_limit(self) -> float:
         """The largest ``pareto_k`` at which this many draws are reliable."""
-        return psis.k_limit(len(self.draws))
+        return _k_limit(self.draws)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw each row's Pareto k. The rows above the line sway the posterior too much to be scored."""
@@ -87,9 +88,7 @@ class LeaveOneOut(HeldOut):
 
         The draws are resampled by their weights, so some of them recur.
         """
-        rng, n = np.random.default_rng(self.entropy), len(self.draws)
-        evenly = np.searchsorted(np.cumsum(self.draw_weights), (np.arange(n) + 0.5) / n)
-        rows = rng.permutation(evenly)
+        rows = np.random.default_rng(self.entropy).permutation(_resampled(self.draw_weights))
         return to_data_tree(self.draws[rows], self.names, log_likelihood=self.draw_terms[rows])
 
     def _row(self) -> list[tuple[Hashable, object]]:
@@ -151,7 +150,7 @@ class LeavesOneOut:
             )
         seed = first.entropy if seed is None else seed
         with open_study("loo", seed, n_jobs, executor, progress, checkpoint) as study:
-            problems = [posterior.confirmed_problem(study) for posterior in posteriors.values()]
+            problems = confirmed_problems(list(posteriors.values()), study)
             proposals = {
                 p: _proposal(posteriors[p.label], n, study.seed_for(p.label, "draws")) for p in problems
             }
@@ -159,6 +158,11 @@ class LeavesOneOut:
         results = [_scored(study, posteriors[p.label], p, *proposals[p], batches[p]) for p in problems]
         deliver(results, problems)
         return LeaveOneOuts({r.label: r for r in results}) if isinstance(self, Mapping) else results[0]
+
+
+def _k_limit(draws: Array) -> float:
+    """A model without free parameters has one draw, and its scores are exact."""
+    return psis.k_limit(len(draws)) if draws.shape[1] else math.inf
 
 
 def _proposal(posterior: Any, n: int, seed: int) -> tuple[Array, Array]:
@@ -195,16 +199,20 @@ def _scored(
     terms, X = np.array([outputs[i] for i in possible]), problem.space.wrap(X[possible])
     log_ratios = terms.sum(axis=1) + problem.space.log_prior(X) - log_q[possible]
     weights = special.softmax(psis.smooth(log_ratios)[0])
-    scores, pareto_k, sd = leave_one_out(terms, log_ratios)
+    scores, sd = _row_scores(terms, log_ratios)
+    # Ratios that hardly differ can have any shape, so k is read from draws of the posterior itself.
+    pareto_k = np.array([psis.smooth(-row_terms)[1] for row_terms in terms[_resampled(weights)].T])
     for impossible in (np.isneginf(own) for own in outputs if own is not None):
         if impossible.sum() == 1:  # Without this row the posterior would reach where no draw has weight.
             pareto_k[impossible] = math.inf
     warnings = [line for line in posterior.warnings if line not in problem.warnings]
-    if high := np.flatnonzero(pareto_k > psis.k_limit(len(X))).tolist():
+    if high := np.flatnonzero(pareto_k > _k_limit(X)).tolist():
         warnings.append(
             f"Pareto k is too high for the rows at positions {listing(high)}, so their scores may be too "
             "good. Raise n, or use pybads.cross_validate."
         )
+    if (ess := 1 / (weights @ weights)) < MIN_EFFECTIVE_SHARE * len(outputs):
+        warnings.append(f"Only about {ess:.0f} draws carry weight, so the posterior is off. See its check().")
     return LeaveOneOut(
         **origin(study, problem, posterior.by, posterior.landmark),
         terms=scores,
@@ -219,18 +227,22 @@ def _scored(
     )
 
 
-def leave_one_out(terms: Array, log_ratios: Array) -> tuple[Array, Array, float]:
-    """Return each row's score and Pareto ``k``, and the Monte Carlo error of the scores' sum.
+def _resampled(weights: Array) -> Array:
+    """Return as many indices as weights, each in proportion to its weight (systematic resampling)."""
+    return np.searchsorted(np.cumsum(weights), (np.arange(len(weights)) + 0.5) / len(weights))
+
+
+def _row_scores(terms: Array, log_ratios: Array) -> tuple[Array, float]:
+    """Return each row's score, and the Monte Carlo error of the scores' sum.
 
     ``terms`` has shape (draws, rows). ``log_ratios`` are the draws' under the whole posterior.
     """
-    scores, shapes, influence = [], [], np.zeros(len(terms))
+    scores, influence = [], np.zeros(len(terms))
     for row_terms in terms.T:
-        smoothed, k = psis.smooth(log_ratios - row_terms)
+        smoothed, _ = psis.smooth(log_ratios - row_terms)
         log_weights = smoothed - log_sum_exp(smoothed)
         score = log_sum_exp(log_weights + row_terms)
         # All rows share the draws, so a draw's influences on their scores add up before they are squared.
         influence += np.exp(log_weights + row_terms - score) - np.exp(log_weights)
         scores.append(score)
-        shapes.append(k)
-    return np.array(scores), np.array(shapes), math.sqrt(influence @ influence)
+    return np.array(scores), math.sqrt(influence @ influence)

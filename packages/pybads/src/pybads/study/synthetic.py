@@ -1,0 +1,138 @@
+"""Data sets simulated from known parameters, for the recovery of parameters and of models."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpcore.blackbox.bounds import latin_hypercube
+from gpcore.checks import whole_number
+from gpcore.study import Problem, Study, tables
+from gpcore.study.arguments import make_problems, spaces_of
+from gpcore.study.fingerprints import Fingerprint
+from gpcore.study.groups import Label
+from gpcore.study.params import Space, flattened, named
+from gpcore.study.problem import LogLikelihood
+from gpcore.study.results import as_groups
+from gpcore.study.runner import Job
+from gpcore.study.simulation import Simulator
+from gpcore.study.tables import Table
+from pybads.study.results import Fit, Fits
+
+Truths: TypeAlias = Any
+"""Fits, a population, a table, a dict, a list of dicts, or ``None``."""
+
+N_DATASETS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class DataSet:
+    """One simulated data set."""
+
+    truth: dict[str, float]
+    """The free parameters that it was simulated from, by their names in tables."""
+    group: Label
+    """The group whose trials were its design."""
+    data: Table
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedModel:
+    """A model on the designs of a recovery study: it simulates data sets, and poses the problem of each."""
+
+    simulator: Simulator
+    templates: dict[Label, Problem]
+    """For each group, the problem on its real trials, which are the design."""
+    space: Space
+    """The parameters of all groups together."""
+    by: tuple[Hashable, ...]
+    truths: Truths
+    """A list of dicts, a population, or ``None`` for values that spread over the plausible ranges."""
+    groups: list[Label]
+    """For each data set, the group whose design it has."""
+
+    @classmethod
+    def of(
+        cls,
+        log_likelihood: LogLikelihood,
+        space: Space,
+        simulator: Simulator,
+        data: Table,
+        by: tuple[Hashable, ...],
+        truths: Truths,
+        n_datasets: int | None,
+    ) -> "SimulatedModel":
+        """Return the model that the user's arguments describe."""
+        templates = {problem.label: problem for problem in make_problems(log_likelihood, space, data, by)}
+        simulator.require_responses_in(data)
+        has_own_designs = isinstance(truths, Fits) and by and set(truths) <= set(templates)
+        labels, n_default = list(truths if has_own_designs else templates), N_DATASETS
+        if truths is not None and not hasattr(truths, "sample_subjects"):
+            truths = _as_rows(truths)
+            n_default = len(truths)
+        n = whole_number("n_datasets", n_default if n_datasets is None else n_datasets)
+        groups = [labels[i % len(labels)] for i in range(n)]
+        return cls(simulator, templates, spaces_of(space, data, ())[None], by, truths, groups)
+
+    @property
+    def n_spread(self) -> int | None:
+        """The number of data sets, if their true values depend on it."""
+        return None if isinstance(self.truths, list) else len(self.groups)
+
+    def simulate(self, study: Study, name: Label = None) -> list[DataSet]:
+        """Return the data sets. They depend on the study's seed and on the model's ``name``."""
+        datasets, rows = [], self._true_values(study.seed_for(name, "truths"))
+        for i, (row, group) in enumerate(zip(rows, self.groups, strict=True)):
+            template = self.templates[group]
+            truth = _checked(row, template.space, i)
+            seed = study.seed_for(i if name is None else (name, i), "data")
+            (data,) = self.simulator.datasets([named(template.space.params, truth)], template.data, seed)
+            datasets.append(DataSet(truth, group, data))
+        return datasets
+
+    def problem(self, dataset: DataSet, label: Label) -> Problem:
+        """Return the problem of fitting this model to a data set, which another model may have simulated."""
+        template, data = self.templates[dataset.group], dataset.data
+        if self.by and getattr(template.log_likelihood, "hides_group_column", False):
+            data = tables.without_columns(data, self.by)
+        return replace(template, data=data, label=label, fingerprint=Fingerprint.of(data))
+
+    def outcomes_job(self, dataset: DataSet, prepared: Problem) -> Job:
+        """Return the job that refuses a simulator which leaves real outcomes beside new responses."""
+        design = self.templates[dataset.group].data
+        return Job(prepared, "outcomes", partial(self.simulator.refuse_stale_outcomes, design))
+
+    def _true_values(self, seed: int) -> list[Mapping[str, float]]:
+        rng, n = np.random.default_rng(seed), len(self.groups)
+        if self.truths is None:
+            X = self.space.from_unit((latin_hypercube(n, len(self.space.names), rng) + 1) / 2)
+            return [dict(zip(self.space.names, x, strict=True)) for x in X]
+        if isinstance(self.truths, list):
+            return [self.truths[i % len(self.truths)] for i in range(n)]
+        return _as_rows(self.truths.sample_subjects(n, seed=rng))
+
+
+def _as_rows(truths: Truths) -> list[Mapping[str, float]]:
+    """Return the true values as a dict for each data set, by their names in tables."""
+    if isinstance(truths, Fit | Fits):
+        truths = [fit.params for fit in as_groups(truths).values()]
+    elif tables.is_table(truths):
+        truths = tables.to_pandas(truths).to_dict("records")
+    rows = [truths] if isinstance(truths, Mapping) else truths
+    if not isinstance(rows, Sequence) or not rows or not all(hasattr(row, "items") for row in rows):
+        raise ValueError(f"truths must give a number for each parameter, by name, got {truths!r:.200}.")
+    return [flattened(row) for row in rows]
+
+
+def _checked(row: Mapping[str, float], space: Space, number: int) -> dict[str, float]:
+    try:
+        x = np.array([float(row[name]) for name in space.names])
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(
+            f"truths must give numbers for each of {space.names}, by name, got {row!r:.200}."
+        ) from None
+    if not (space.box.contains(x[None])[0] and np.array_equal(space.wrap(x), x)):
+        raise ValueError(f"Row {number} of truths, {row}, is not allowed by params.")
+    return dict(zip(space.names, x, strict=True))
