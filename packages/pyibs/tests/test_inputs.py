@@ -300,3 +300,15 @@ def test_output_of_the_wrong_shape(shape):
         ValueError, match=r"^The simulator was asked for \d+ .*and returned an array of shape"
     ):
         IBS(lambda _, rows: np.ones(shape(len(rows))), ONES)(None)
+
+
+def test_a_simulator_may_start_to_edit_its_dictionaries_at_some_parameters():
+    def simulate(theta, rows, rng):
+        for row in rows:
+            row["p"] *= theta[0]
+        return rng.random(len(rows)) < [row["p"] for row in rows]
+
+    ibs = IBS(simulate, ONES, [{"p": 0.6} for _ in ONES], max_iter=100, random_seed=0)
+    ibs([1.0])
+    assert_right(ibs, [0.5])
+    assert_right(ibs, [0.5])

@@ -1,8 +1,5 @@
 """IBS as the paper states it (van Opheusden, Acerbi & Ma, 2020, section 4.1), for reading and teaching."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,14 +9,14 @@ from pyibs._designs import as_design
 from pyibs._noise import make_generator
 from pyibs._responses import Responses, as_responses, split_output
 from pyibs._simulator import IBSSamplingError, takes_rng
-from pyibs._types import Seed
+from pyibs._types import Design, Parameters, Seed, Simulator
 
 
 def ibs_basic(
-    sample_from_model: Callable[..., Any],
-    theta: Any,
+    sample_from_model: Simulator,
+    theta: Parameters,
     R: ArrayLike,
-    S: Any = None,
+    S: Design = None,
     *,
     random_seed: Seed = None,
     max_iter: int = 10**6,
@@ -42,6 +39,11 @@ def ibs_basic(
         As in `IBS`.
     max_iter : int
         A trial with no match in this many draws raises `IBSSamplingError`.
+
+    Returns
+    -------
+    float
+        An unbiased estimate of the log-likelihood.
     """
     _checks.function("sample_from_model", sample_from_model)
     observed, max_iter = as_responses(R, "R"), _checks.count("max_iter", max_iter)
@@ -49,7 +51,7 @@ def ibs_basic(
     rng = make_generator(random_seed)
     keywords = {"rng": rng} if takes_rng(sample_from_model) else {}
 
-    def draw_matches(trial: int, response: list[Any]) -> bool:
+    def draw_matches(trial: int, response: list[object]) -> bool:
         row = trial if design is None else fresh(design[trial])
         output = np.array(sample_from_model(fresh(theta), row, **keywords), ndmin=2)
         if output.shape == (1, len(response)) and output[0].tolist() == response:

@@ -1,7 +1,7 @@
 """Drawing blocks and tails in few requests. `pyibs._statistic` defines them and says what they estimate."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ _CACHED_ROWS = 2**15
 _MOST_PIECES = 6  # So a block is cut into no more requests than this for the cache's sake.
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
+class Plan(NamedTuple):
     """The effort of one estimate."""
 
     block: Counts  # (G,) M

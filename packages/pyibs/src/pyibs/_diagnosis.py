@@ -1,7 +1,6 @@
 """Why a response is never matched: the explanation that goes with the sample cap."""
 
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,12 @@ _MANY_VALUES = 100  # More distinct numbers than this, in one request, are taken
 _ROUNDING = 1e-6  # Above the relative rounding error of float32.
 
 
-def _distinct(column: Column) -> dict[Any, Any]:
+def _distinct(column: Column) -> dict[object, object]:
     """Map a key of each distinct value to that value, which need not have a hash."""
     return {value if value.__hash__ else repr(value): value for value in column.tolist()}
 
 
-def _rounding_note(absent: list[Any], seen: list[Any]) -> list[str]:
+def _rounding_note(absent: list[object], seen: list[object]) -> list[str]:
     numbers = np.array([value for value in seen if isinstance(value, Real)], dtype=float)
     for value in absent[:100]:
         if isinstance(value, Real) and len(

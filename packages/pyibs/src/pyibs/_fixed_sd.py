@@ -1,7 +1,7 @@
 """The effort of `Likelihood`: an estimate with a given SD, planned from draws that are not part of it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
@@ -111,7 +111,7 @@ class FixedSD:
             # A pilot does not wait for the rare responses of a shared stream, until one may be impossible.
             skips_tail = streams.is_mixed & (pilot_plan.block < sampler.limits.max_iter)
             matches = np.where(streams.to_cells(skips_tail), 0, pilot_plan.matches)
-            pilot = self._run(sampler, replace(pilot_plan, matches=matches))
+            pilot = self._run(sampler, pilot_plan._replace(matches=matches))
             sd = sd_at(float(self.weight @ pilot.neg_log_p()))
             plan, _ = self._plan_from(pilot, sd)
             growth = plan.block.sum(dtype=float) / pilot.b.sum() / _PILOT_STEP
@@ -143,4 +143,4 @@ class FixedSD:
             # the last of k in a stream brings the others about log(k) more.
             n_unseen = streams.to_cells(streams.by_stream(unseen.astype(float)))[unseen]
             matches[unseen] = whole((self.weight[unseen] ** 2).sum() / sd**2 - np.log(n_unseen))
-        return replace(plan, matches=matches), variance
+        return plan._replace(matches=matches), variance

@@ -33,6 +33,11 @@ class NoiseSource:
         ----------
         seed : int, numpy.random.SeedSequence or numpy.random.Generator
             Fixes all the estimates of the copy, whatever the original has done.
+
+        Returns
+        -------
+        IBS or Likelihood
+            The copy. It shares the data and the simulator.
         """
         child = object.__new__(type(self))
         child.__dict__.update(self.__dict__)

@@ -1,6 +1,6 @@
 """The effort of `IBS`: at least the precision of classic repeats, planned from the earlier calls."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,7 @@ _MISS_SEARCHES = (
 _FEW_STREAMS = 8  # Fewer cannot tell one another that a plan has gone stale.
 
 
-@dataclass(frozen=True, eq=False)
-class _Demand:
+class _Demand(NamedTuple):
     """The repeats and weights of a call, and their totals over the trials of each cell."""
 
     trial_reps: int | Counts

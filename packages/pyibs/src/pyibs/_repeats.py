@@ -8,6 +8,7 @@ trial and a column for each repeat. A *lane* is a sequence of draws that fills a
 import math
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,7 @@ from pyibs._types import Array, Counts, Mask
 _WAVE_SLOTS = 2**21  # Bounds the memory, whatever the number of repeats.
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     """The arguments of `IBS` of the same names."""
 
     vectorized: bool

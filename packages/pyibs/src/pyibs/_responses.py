@@ -3,9 +3,9 @@
 from functools import cached_property
 from itertools import repeat
 from numbers import Number
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyibs._checks import listing
 from pyibs._columns import first_positions, missing, number_values
@@ -18,7 +18,7 @@ _FAMILY_OF_KIND = {**dict.fromkeys("biufc", "numbers"), "U": "text", "T": "text"
 _FAMILY_OF_TYPE = {Number: "numbers", np.bool_: "numbers", str: "text", bytes: "bytes"}
 
 
-def as_given(values: Any, array: Column) -> Column:
+def as_given(values: ArrayLike, array: Column) -> Column:
     """Return ``array = np.array(values)`` with the missing values that the conversion hid."""
     if np.ma.isMaskedArray(values):
         return np.where(np.ma.getmaskarray(values), np.array(None), array)
@@ -27,7 +27,7 @@ def as_given(values: Any, array: Column) -> Column:
     return array
 
 
-def as_responses(responses: Any, name: str) -> np.ndarray:
+def as_responses(responses: ArrayLike, name: str) -> np.ndarray:
     """Return a read-only copy of shape (N,) or (N, C), refusing missing values."""
     try:
         array = np.array(responses, ndmin=1)
@@ -47,7 +47,7 @@ def as_responses(responses: Any, name: str) -> np.ndarray:
     return array
 
 
-def split_output(output: Any, n_rows: int, width: int) -> list[Column]:
+def split_output(output: ArrayLike, n_rows: int, width: int) -> list[Column]:
     """Return the ``width`` columns of a simulator's output, checking its shape."""
     array = np.asarray(output)
     if type(output) is not np.ndarray and np.ma.is_masked(output):  # A masked draw matches nothing.
@@ -63,7 +63,7 @@ def split_output(output: Any, n_rows: int, width: int) -> list[Column]:
     )
 
 
-def _equal(simulated: Column, observed: Any) -> Mask:
+def _equal(simulated: Column, observed: Column) -> Mask:
     try:
         return simulated == observed
     except TypeError:

@@ -36,27 +36,28 @@ class Estimate:
 
 
 class EstimateResult(dict[str, Any]):
-    """The full output of `IBS`: a dictionary whose entries can also be read as attributes.
+    """What `IBS` returns under ``additional_output="full"``. ``result.key`` is the same as ``result["key"]``.
 
     Attributes
     ----------
     neg_logl : float
-        The estimate of the negative log-likelihood; of the log-likelihood under ``return_positive``.
+        Minus the log-likelihood, as estimated. ``return_positive`` drops the minus.
     neg_logl_var, neg_logl_std : float
-        Its estimated variance, and the square root of that.
+        Its error, as a variance and as a standard deviation.
     exit_flag : int
-        0 if sampling completed, 1 if the threshold ended a repeat, 2 if time ran out.
+        Why sampling ended: 0 when it was done, 1 when ``neg_logl_threshold`` cut a repeat short, and 2 at
+        ``max_time``. Only 0 promises no bias.
     message : str
-        The same in words.
+        That reason, as a sentence.
     elapsed_time : float
-        Seconds spent in the call.
+        How long the call took, in seconds.
     num_samples_per_trial : float
-        All the responses simulated, divided by the number of trials.
+        The mean number of draws for a trial, pilots and unused draws included.
     fun_count : int
-        Calls of the simulator.
+        How many requests the simulator got.
     neg_logl_trials, neg_logl_var_trials : numpy.ndarray
-        Each trial's unweighted negative log-likelihood and its variance; NaN if the threshold ended a
-        repeat. The errors of trials that share draws are correlated, so their variances do not add up.
+        The same estimate and variance trial by trial, before any weights; NaN under ``exit_flag`` 1. Trials
+        that share draws err together, so their variances do not add up to the total's.
     """
 
     __module__ = "pyibs"
@@ -67,7 +68,7 @@ class EstimateResult(dict[str, Any]):
         except KeyError:
             raise AttributeError(f"EstimateResult has no entry {name!r}.") from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self[name] = value
 
     def __dir__(self) -> list[str]:

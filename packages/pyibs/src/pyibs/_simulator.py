@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from pyibs._designs import take_rows
 from pyibs._diagnosis import explain
 from pyibs._responses import Responses
-from pyibs._types import Column, Counts, Mask
+from pyibs._types import Column, Counts, Design, Mask, Simulator
 
 
 class IBSSamplingError(RuntimeError):
@@ -17,7 +17,7 @@ class IBSSamplingError(RuntimeError):
     __module__ = "pyibs"
 
 
-def takes_rng(simulator: Callable[..., Any]) -> bool:
+def takes_rng(simulator: Simulator) -> bool:
     """Return whether a function has a parameter ``rng`` that can be passed by keyword."""
     try:
         parameter = inspect.signature(simulator).parameters.get("rng")
@@ -34,8 +34,7 @@ def default_max_mem(n_trials: int) -> int:
     return 100 * max(min(n_trials, 10**4), 10)
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     """The arguments of `IBS` of the same names."""
 
     max_iter: int
@@ -47,9 +46,9 @@ class Limits:
 class Sampler:
     """Draws responses at one parameter vector, and counts what that costs."""
 
-    simulate: Callable[[Any, int], list[Column]]
+    simulate: Callable[[Design, int], list[Column]]
     """Returns the response columns for some design rows and their number."""
-    design: Any
+    design: Design
     responses: Responses
     limits: Limits
     rows: Counts | None = None

@@ -1,13 +1,26 @@
 """The digamma and trigamma functions of whole numbers, and the variance of classic IBS."""
 
 import numpy as np
-from scipy import special
 
 from pyibs._types import Array, Counts
 
 _TABLE_SIZE = 2048  # From here on, the series below are exact in double precision.
-_DIGAMMA = special.digamma(np.arange(_TABLE_SIZE))
-_TRIGAMMA = special.zeta(2, np.arange(_TABLE_SIZE))
+
+
+def _digamma_series(x: Array) -> Array:
+    return np.log(x) - (1 / 2 + 1 / (12 * x)) / x
+
+
+def _trigamma_series(x: Array) -> Array:
+    return (1 + (1 / 2 + 1 / (6 * x)) / x) / x
+
+
+# The tables follow from psi(n + 1) = psi(n) + 1 / n and psi1(n) = psi1(n + 1) + 1 / n**2. Entry 0 is unused.
+_INVERSES = 1 / np.arange(1, _TABLE_SIZE)
+_DIGAMMA = np.concatenate([[-np.inf, 0], _INVERSES[:-1].cumsum()]) - np.euler_gamma
+_TRIGAMMA = np.append(
+    np.inf, (_INVERSES**2)[::-1].cumsum()[::-1] + _trigamma_series(np.array(_TABLE_SIZE, float))
+)
 
 
 def digamma(n: Counts) -> Array:
@@ -16,8 +29,7 @@ def digamma(n: Counts) -> Array:
         return _DIGAMMA.take(n)
     except IndexError:
         values, large = _DIGAMMA.take(n, mode="clip"), n >= _TABLE_SIZE
-        x = n[large].astype(float)
-        values[large] = np.log(x) - (1 / 2 + 1 / (12 * x)) / x
+        values[large] = _digamma_series(n[large].astype(float))
         return values
 
 
@@ -27,8 +39,7 @@ def trigamma(n: Counts) -> Array:
         return _TRIGAMMA.take(n)
     except IndexError:
         values, large = _TRIGAMMA.take(n, mode="clip"), n >= _TABLE_SIZE
-        x = n[large].astype(float)
-        values[large] = (1 + (1 / 2 + 1 / (6 * x)) / x) / x
+        values[large] = _trigamma_series(n[large].astype(float))
         return values
 
 
@@ -44,4 +55,6 @@ def repeat_variance(n_draws: Counts) -> Array:
 
 def classic_variance(p: Array) -> Array:
     """Return ``Li2(1 - p)``, the true variance of one classic repeat."""
-    return special.spence(p)
+    from scipy.special import spence  # Loading it takes far longer than all of this package.
+
+    return spence(p)

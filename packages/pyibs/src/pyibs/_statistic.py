@@ -11,7 +11,7 @@ both without bias, provided that ``M`` and ``m`` do not depend on the stream's o
 overlap, as windows do, the first holds as it is and the second gains their covariances.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ _FEW_MISSES = 20
 _ADDED_MISSES = 2  # With these, 2 SDs cover a Poisson count at least 93% of the time, whatever its mean.
 
 
-@dataclass(frozen=True, eq=False)
-class Statistic:
+class Statistic(NamedTuple):
     """What the draws say of each cell, under some weights."""
 
     streams: Streams

@@ -15,8 +15,8 @@ Column = NDArray[Any]
 Seed = int | float | np.random.SeedSequence | np.random.Generator | None
 Table = Any
 """A pandas, polars or Arrow frame, a structured array or a dictionary of columns. They share no type."""
-Design = Table | None
-"""The inputs of the trials: a table, or an array with a row for each."""
+Design = Table
+"""The inputs of the trials: a table, an array with a row for each, or None."""
 Parameters = Any
 """Whatever the user's simulator takes as its first argument."""
 Simulator = Callable[..., Any]

@@ -4,8 +4,7 @@ import logging
 import math
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, Literal, overload
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pyibs import _checks
-from pyibs._copies import fresh
+from pyibs._copies import DictRows, fresh
 from pyibs._designs import as_design
 from pyibs._noise import NoiseSource, make_generator
 from pyibs._planning import Planner
@@ -24,7 +23,7 @@ from pyibs._result import MESSAGES, Estimate, EstimateResult, Exit
 from pyibs._simulator import IBSSamplingError, Limits, Sampler, default_max_mem, takes_rng
 from pyibs._streams import Streams
 from pyibs._tables import is_pandas
-from pyibs._types import Array, Column, Counts, Seed
+from pyibs._types import Array, Column, Counts, Design, Parameters, Seed, Simulator
 
 __all__ = ["IBS", "EstimateResult", "IBSSamplingError"]
 
@@ -36,18 +35,25 @@ class _Trials:
     """The data, which spawned copies share with their parent."""
 
     response_matrix: np.ndarray
-    design: Any
+    design: Design
 
     @cached_property
     def responses(self) -> Responses:
         return Responses.from_matrix(self.response_matrix)
 
     @cached_property
+    def holds_dicts(self) -> bool:
+        is_list = (
+            isinstance(self.design, np.ndarray) and self.design.dtype == object and self.design.ndim == 1
+        )
+        return is_list and set(map(type, self.design)) == {dict}
+
+    @cached_property
     def streams(self) -> Streams:
         return Streams(self.design, self.responses)
 
 
-def _read_only(path: str) -> Any:
+def _read_only(path: str) -> property:
     return property(attrgetter(path), doc="The argument of this name. It cannot be changed.")
 
 
@@ -106,9 +112,9 @@ class IBS(NoiseSource):
 
     def __init__(
         self,
-        sample_from_model: Callable[..., Any],
+        sample_from_model: Simulator,
         response_matrix: ArrayLike,
-        design_matrix: Any = None,
+        design_matrix: Design = None,
         vectorized: bool | None = None,
         acceleration: float = 1.5,
         num_samples_per_call: int = 0,
@@ -177,6 +183,7 @@ class IBS(NoiseSource):
         super()._restart(rng)
         self._planner: Planner | None = None
         self._has_batched = False
+        self._dict_rows = DictRows(self._trials.design) if self._trials.holds_dicts else None
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the constructor's arguments: neither the random stream nor the plan is stored."""
@@ -184,8 +191,8 @@ class IBS(NoiseSource):
             "sample_from_model": self._simulator,
             "response_matrix": self.response_matrix,
             "design_matrix": self._trials.design,
-            **asdict(self._schedule),
-            **asdict(self._limits),
+            **self._schedule._asdict(),
+            **self._limits._asdict(),
             "vectorized": self._vectorized,
             "vectorized_threshold": self._vectorized_threshold,
             "keep_columns": self._keep_columns,
@@ -197,7 +204,7 @@ class IBS(NoiseSource):
     @overload
     def __call__(
         self,
-        params: Any,
+        params: Parameters,
         num_reps: ArrayLike = ...,
         trial_weights: ArrayLike | None = ...,
         additional_output: Literal["none"] | None = ...,
@@ -207,7 +214,7 @@ class IBS(NoiseSource):
     @overload
     def __call__(
         self,
-        params: Any,
+        params: Parameters,
         num_reps: ArrayLike = ...,
         trial_weights: ArrayLike | None = ...,
         additional_output: str = ...,
@@ -216,12 +223,12 @@ class IBS(NoiseSource):
 
     def __call__(
         self,
-        params: Any,
+        params: Parameters,
         num_reps: ArrayLike = 10,
         trial_weights: ArrayLike | None = None,
         additional_output: str | None = None,
         return_positive: bool = False,
-    ) -> Any:
+    ) -> float | tuple[float, float] | EstimateResult:
         """Estimate the negative log-likelihood.
 
         Parameters
@@ -275,16 +282,20 @@ class IBS(NoiseSource):
             neg_logl_var_trials=estimate.trial_variances,
         )
 
-    def _sampler(self, params: Any) -> Sampler:
+    def _sampler(self, params: Parameters) -> Sampler:
         rng, responses = self._own_generator(), self._trials.responses
         keywords = {"rng": rng} if self._takes_rng else {}
 
-        def simulate(rows: Any, n_rows: int) -> list[Column]:
+        def respond(rows: Design) -> list[Column]:
             return split_output(
-                self._simulator(fresh(params), rows, **keywords), n_rows, len(responses.columns)
+                self._simulator(fresh(params), rows, **keywords), len(rows), len(responses.columns)
             )
 
-        return Sampler(simulate, self._trials.design, responses, self._limits)
+        if dict_rows := self._dict_rows:  # Without a design, the sampler asks for trials by their indices.
+            return Sampler(
+                lambda trials, _: dict_rows.simulate(respond, trials), None, responses, self._limits
+            )
+        return Sampler(lambda rows, _: respond(rows), self._trials.design, responses, self._limits)
 
     def _estimate(
         self, sampler: Sampler, reps: int | Counts, weights: Array | None, per_trial: bool
@@ -299,7 +310,7 @@ class IBS(NoiseSource):
             if self._vectorized:
                 message = "vectorized=True needs num_reps > 1; this call draws one row a trial at a time."
                 warnings.warn(message, stacklevel=3)
-            return RepeatSampler(sampler, replace(schedule, vectorized=False), reps, weights).estimate()
+            return RepeatSampler(sampler, schedule._replace(vectorized=False), reps, weights).estimate()
         self._has_batched = True
         if not schedule.vectorized or min(schedule.max_time, schedule.neg_logl_threshold) < math.inf:
             return RepeatSampler(sampler, schedule, reps, weights).estimate()

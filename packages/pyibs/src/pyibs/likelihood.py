@@ -174,6 +174,15 @@ class Likelihood(NoiseSource):
         Elsewhere, and in its first call, the SD grows to a twentieth of the distance from that value. This is
         all that an optimiser needs, and poor parameters are by far the costliest to estimate precisely. The
         estimates stay unbiased, and each comes with its true SD.
+
+        Parameters
+        ----------
+        seed : int, numpy.random.SeedSequence or numpy.random.Generator
+            Fixes all the estimates of the copy.
+
+        Returns
+        -------
+        Likelihood
         """
         child = self.spawn(seed)
         child._relaxed = True
@@ -311,7 +320,7 @@ class Likelihood(NoiseSource):
         return dict(zip(self.response, map(np.array, columns), strict=True))
 
     def simulate_data(self, p: Parameters, data: Table, rng: Seed = None) -> Table:
-        """Return a copy of ``data`` that holds the result of `simulate_responses`, which see."""
+        """Like `simulate_responses`, but return a copy of ``data``, of its kind, with the new responses."""
         return _tables.with_columns(data, self.simulate_responses(p, data, rng))
 
     def _sd_at(self, neg_logl: float) -> float:
