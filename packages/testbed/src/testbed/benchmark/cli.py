@@ -52,9 +52,10 @@ def _parser() -> argparse.ArgumentParser:
         commands.add_parser(name, help=action.__doc__, description=action.__doc__)
         for name, action in (("run", _run), ("report", _report), ("side-by-side", _side_by_side))
     )
+    usual = [name for name, suite in SUITES.items() if not suite.on_request]
     for command, action in ((run, _run), (show, _report), (both, _side_by_side)):
         command.set_defaults(action=action, only=[], peer_runs=None)
-        command.add_argument("suites", nargs="*", default=list(SUITES), help=f"of: {', '.join(SUITES)}")
+        command.add_argument("suites", nargs="*", default=usual, help=f"of: {', '.join(SUITES)}")
         command.add_argument("--out", type=Path, default=Path("build/benchmark"), help="the folder of runs")
     for command in (run, both):
         command.add_argument("--seeds", type=int, help="instead of each suite's own number")

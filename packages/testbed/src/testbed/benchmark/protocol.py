@@ -46,6 +46,8 @@ class Suite:
     problems: Mapping[str, Callable[[], Any]]
     seeds: int
     peers: tuple[str, ...] = (RELEASE,)
+    on_request: bool = False
+    """Whether it runs only when named, since it is long or needs a further package."""
 
 
 def median(key: str, floor: float = 0.0) -> Figure:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.benchmark import experiments, studies, tuning, wide, width
+from testbed.benchmark import experiments, pooling, studies, tuning, wide, width
 from testbed.benchmark.estimating import ESTIMATOR
 from testbed.benchmark.inferring import POSTERIOR
 from testbed.benchmark.minimizing import EXACT, NOISY
@@ -165,6 +165,7 @@ SUITES = {
     **wide.SUITES,
     **tuning.SUITES,
     **width.SUITES,
+    **{name: replace(suite, on_request=True) for name, suite in pooling.SUITES.items()},
     "pipeline": Suite(
         "IBS, BADS and VBMC together",
         experiment(

@@ -71,7 +71,9 @@ def _suite(title: str, draws: dict[str, Draw], seeds: int, noisy: bool = False) 
 
 
 def _cutest(title: str, names: list[str]) -> Suite:
-    return Suite(title, EXACT, {name: partial(cutest.minimization, name) for name in names}, 2)
+    return Suite(
+        title, EXACT, {name: partial(cutest.minimization, name) for name in names}, 2, on_request=True
+    )
 
 
 _ALL, _HELD_OUT = families.TUNING + families.HELD_OUT, generated.FIRST_HELD_OUT
