@@ -238,3 +238,11 @@ def test_wrong_types():
 def test_an_impossible_response_names_the_parameters():
     with pytest.raises(IBSSamplingError, match=r"At \{'noise': 0\}"):
         Likelihood(decide, "yes", max_iter=100)({"noise": 0}, {"x": X, "yes": YES})
+
+
+def test_weighing_estimates_by_their_sds_does_not_bias_their_mean(observer):
+    model = observer(600, levels=15)
+    likelihood = Likelihood(lambda p, rows, rng: model.simulate(p, rows["x"], rng), "r", random_seed=0)
+    data = {"x": model.stimuli, "r": model.responses}
+    values, sds = np.array([likelihood(model.truth, data) for _ in range(500)]).T
+    assert abs(np.average(values, weights=sds**-2) - values.mean()) < 0.04

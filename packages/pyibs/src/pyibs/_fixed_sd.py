@@ -1,5 +1,6 @@
 """The effort of `Likelihood`: an estimate with a given SD, planned from draws that are not part of it."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -22,6 +23,8 @@ _PLAN_SLACK = 1.6  # A plan is good for as long as its effort is within this fac
 _BOX_MARGIN = 0.25  # Of its width. So far beyond its box is a plan still trusted.
 _TRUSTED_MATCHES = 4  # A rate that rests on this many matches is half trusted.
 _UNSEEN_CAUTION = 2  # The cost of such responses follows the mean of 1 / p, which is above 1 / the mean of p.
+_LUCK = 1.5  # The factor by which luck alone may move the variance that an estimate finds for itself.
+_RECENT_CALLS = 20
 MAX_DRAWS = 1e12  # Hours for the very fastest simulator.
 
 TargetSD = Callable[[float], float]
@@ -75,6 +78,7 @@ class FixedSD:
     def __init__(self, streams: Streams, weights: Array) -> None:
         self.streams, self.weight = streams, streams.by_cell(weights)
         self._tried: _TriedPlan | None = None
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_CALLS)  # SD wanted, variance found.
 
     def estimate(self, p: Parameters, sampler: Sampler, sd_at: TargetSD) -> Estimate:
         """Return the estimate at the parameters ``p``, which ``sampler`` simulates."""
@@ -90,7 +94,18 @@ class FixedSD:
             plan, variance = self._plan_from(statistic, sd)
             box = (point, point) if reused else self._box_with(point, plan)
             self._tried = _TriedPlan(plan, estimate.value, sd, variance, *box)
-        return estimate
+        return Estimate(estimate.value, self._steadied(estimate.variance, sd))
+
+    def _steadied(self, variance: float, sd: float) -> float:
+        """Return the mean variance of recent estimates at this SD, as far as this one's own allows.
+
+        Lucky draws lower an estimate's own variance along with its value. A solver would give such
+        estimates more weight, and its fit would be too good.
+        """
+        alike = [earlier for wanted, earlier in self._recent if wanted == sd]
+        self._recent.append((sd, variance))
+        typical = sum(alike) / len(alike) if alike else variance
+        return min(max(typical, variance / _LUCK), variance * _LUCK)
 
     def _box_with(self, point: Array, plan: Plan) -> tuple[Array, Array]:
         """Return the last plan's box, grown to hold a point, if that needs a like effort. Else start anew."""

@@ -5,7 +5,6 @@ for that row: it stands for all the trials with that row and response. Cells are
 ``G`` counts streams and ``C`` cells.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -21,12 +20,11 @@ MIN_ERROR_TERMS = 24
 _DENSE_KEYS = 2**21
 
 
-@dataclass(frozen=True, eq=False)
 class _Lookup:
     """Finds the position of keys among some sorted ones. Any other key gets the position after the last."""
 
-    keys: Counts
-    n_possible: int
+    def __init__(self, keys: Counts, n_possible: int) -> None:
+        self.keys, self.n_possible = keys, n_possible
 
     @cached_property
     def _table(self) -> Counts:

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 import warnings
-from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, Literal, overload
@@ -30,12 +29,11 @@ __all__ = ["IBS", "EstimateResult", "IBSSamplingError"]
 _OUTPUTS = (None, "none", "var", "std", "full")
 
 
-@dataclass(eq=False)
 class _Trials:
     """The data, which spawned copies share with their parent."""
 
-    response_matrix: np.ndarray
-    design: Design
+    def __init__(self, response_matrix: np.ndarray, design: Design) -> None:
+        self.response_matrix, self.design = response_matrix, design
 
     @cached_property
     def responses(self) -> Responses:
