@@ -25,7 +25,8 @@ NEEDS = {"gpcore": [], "pybads": ["gpcore"], "pyvbmc": ["gpcore"], "pyibs": []}
 TESTBED = "./packages/testbed"
 EVERYTHING = [*FOLDERS.values(), TESTBED]
 PINS = "requirements/pins.txt"
-OLDEST_PYTHON, PYMC_PYTHON = "3.10", "3.12"
+OLDEST_PYTHON, NEWEST_PYTHON = "3.10", "3.14"
+ARVIZ_0_PYTHON, PYMC_PYTHON = "3.11", "3.12"
 CONDA = "micromamba|mamba|conda"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 each_package = nox.parametrize("package", list(FOLDERS), ids=list(FOLDERS))
@@ -125,6 +126,21 @@ def extras(session: nox.Session) -> None:
     """Test pyvbmc with the newest ArviZ, PyMC and Torch."""
     session.install("pytest", FOLDERS["gpcore"], f"{FOLDERS['pyvbmc']}[arviz,pymc,torch]")
     session.run("pytest", "-q", f"{FOLDERS['pyvbmc']}/tests_extras", *session.posargs, env=ONE_THREAD)
+
+
+@nox.session(default=False, python=ARVIZ_0_PYTHON)
+def arviz0(session: nox.Session) -> None:
+    """Test pyvbmc with the last line of ArviZ that older Pythons can install."""
+    session.install("pytest", "arviz<1", FOLDERS["gpcore"], f"{FOLDERS['pyvbmc']}[arviz]")
+    session.run("pytest", "-q", f"{FOLDERS['pyvbmc']}/tests_extras", *session.posargs, env=ONE_THREAD)
+
+
+@nox.session(default=False, python=NEWEST_PYTHON)
+def newest(session: nox.Session) -> None:
+    """Run all tests with the newest Python and unpinned dependencies, whose deprecations are errors."""
+    editables = [f"--editable={folder}" for folder in EVERYTHING]
+    session.install("--upgrade", "--requirement=requirements/test.in", *editables)
+    pytest(session, *EVERYTHING)
 
 
 @nox.session(default=False, python=OLDEST_PYTHON)
