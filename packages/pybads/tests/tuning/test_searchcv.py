@@ -129,10 +129,10 @@ def test_the_space_goes_by_either_name(name):
 
 @pytest.mark.parametrize("batch_size", [1, 2])
 def test_callbacks_hear_of_every_fit(batch_size):
-    pytest.importorskip("sklearn.callback")
+    callbacks = pytest.importorskip("sklearn.callback")
     ended = []
 
-    class Listener:
+    class Listener(callbacks.FitCallback):
         def setup(self, estimator, context):
             pass
 

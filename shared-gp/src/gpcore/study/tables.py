@@ -115,7 +115,9 @@ def as_series(table: Table, name: Hashable) -> "pd.Series":
         array = np.char.decode(array, "utf-8", "backslashreplace")
     if array.ndim > 1 or array.dtype.kind == "V":
         return pd.Series(np.fromiter(array, object, len(array)))
-    return pd.Series(array.astype(array.dtype.newbyteorder("="), copy=False)).infer_objects()
+    if array.dtype == object:  # From a list, pandas finds the dtype. A NaN among text is not a number.
+        return pd.Series(np.where(pd.isna(array), np.array(None), array).tolist())
+    return pd.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
 
 
 def to_pandas(table: Table) -> "pd.DataFrame":
