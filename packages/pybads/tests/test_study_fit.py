@@ -375,6 +375,7 @@ def test_recovery_from_fits_gives_each_its_own_design_and_noise(trials, fits):
     pybads.recover(
         gaussian, PARAMS, trials, by="who", simulate=simulate, truths=fits, n_datasets=3, n_starts=1
     )
+    del seen[3:]  # Later calls test the simulator.
     assert [item[:2] for item in seen] == [
         (fits["s1"].params, 20),
         (fits["s2"].params, 12),

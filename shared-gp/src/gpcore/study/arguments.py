@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from gpcore.blackbox.bounds import MAX_VARIABLES
-from gpcore.checks import whole_number
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import Label, by_columns, group_rows, listing, of_group, split
 from gpcore.study.levels import levels_in
@@ -76,9 +75,6 @@ def settings_of(space: Space, options: Mapping[str, object]) -> dict[str, object
         "the use of priors": space.use_priors,
         "options": {k: np.asarray(v).tolist() for k, v in options.items() if k not in _HARMLESS_OPTIONS},
     }
-
-
-count_of = whole_number
 
 
 def check_level(level: float) -> None:

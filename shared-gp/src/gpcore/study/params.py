@@ -308,10 +308,6 @@ class Space:
         u = self.standardized(x)
         return np.minimum(u - self.lower, self.upper - u) <= tolerance
 
-    def on_bounds(self, x: Array, tolerance: float) -> tuple[str, ...]:
-        """Return the names of those within ``tolerance`` plausible widths of a hard bound."""
-        return tuple(self.names[i] for i in np.flatnonzero(self.near_bounds(x, tolerance)))
-
     def _scaled(self, x: Array) -> Array:
         return np.log(x, out=np.array(x, dtype=float), where=self.logarithmic)
 

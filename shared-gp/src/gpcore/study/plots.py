@@ -23,7 +23,7 @@ LEGEND_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1
 SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "handletextpad": 0.2}
 MAX_COLUMNS = 4
 MAX_LABELS = 40
-LOG_AXIS_RATIO = 30
+LOG_AXIS_RATIO = 5
 """Values that span this factor get a logarithmic axis, if the parameter was searched on one."""
 
 
@@ -75,9 +75,8 @@ def by_group(
         ticks[len(labels) - 1 + 1.5 * step] = "Mean"
     for panel, (name, column) in zip(axes, columns.items(), strict=True):
         estimates, ends = column[:, 0], column[:, 1:]
-        finite = column[np.isfinite(column)]
-        if name in logarithmic and len(finite) and finite.max() > LOG_AXIS_RATIO * finite.min():
-            panel.set_xscale("log")
+        if name in logarithmic:
+            use_log_axis(panel, column)
         bare = np.isnan(ends).any(axis=1) & np.isfinite(estimates)
         panel.plot(estimates[~bare], rows[~bare], "o", color="C0", markersize=4, label=caption)
         if bare.any():
@@ -98,6 +97,19 @@ def by_group(
             handles.values(), handles, loc="outside upper center", ncols=min(len(axes), 3), **SMALL_LEGEND
         )
     return figure
+
+
+def use_log_axis(ax: "Axes", values: Array) -> None:
+    """Make the horizontal axis logarithmic if the values span enough for that to show."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    finite = values[np.isfinite(values)]
+    if len(finite) and (ratio := finite.max() / finite.min()) > LOG_AXIS_RATIO:
+        ax.set_xscale("log")
+        if ratio < 100:  # Whole decades would give one or two labels.
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 30 else (1, 3)))
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter(NullFormatter())
 
 
 def intervals(ax: "Axes", heights: Array, ends: Array, is_open: Array, color: str = "C0") -> None:

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from gpcore.types import Array
+
 MAX_ROWS = 60
 ERROR_ENDINGS = ("_se", "_sd")
 MAX_DECIMALS = 7
@@ -20,8 +22,8 @@ class Report(pd.DataFrame):
 
     title: str
     notes: list[str]
-    errors: Mapping[Hashable, Hashable]
-    """For a column, the column of its errors. ``NAME_se`` and ``NAME_sd`` are those of ``NAME`` anyway."""
+    errors: Mapping[Hashable, Hashable | Array]
+    """For a column, its errors or the name of their column. By default that is ``NAME_se`` or ``NAME_sd``."""
     probabilities: Sequence[Hashable]
     """The columns that are shown with three decimals."""
 
@@ -42,14 +44,16 @@ class Report(pd.DataFrame):
             return ["" if value is None else str(value) for value in self[name]]
         if name in self.probabilities:
             return [probability_text(value) for value in self[name]]
-        is_error = str(name).endswith(ERROR_ENDINGS)
-        candidates = [
-            self.errors.get(name),
-            name if is_error else None,
-            *(f"{name}{end}" for end in ERROR_ENDINGS),
-        ]
-        column = next((self[own] for own in candidates if own in self.columns), np.zeros(len(self)))
-        return [number_text(value, error) for value, error in zip(self[name], column, strict=True)]
+        return list(map(number_text, self[name], self._errors_of(name)))
+
+    def _errors_of(self, name: Hashable) -> Array:
+        if isinstance(given := self.errors.get(name), np.ndarray):
+            return given
+        own = [name] if str(name).endswith(ERROR_ENDINGS) else []
+        for column in (given, *own, *(f"{name}{ending}" for ending in ERROR_ENDINGS)):
+            if column in self.columns and self[column].dtype.kind == "f":
+                return self[column].to_numpy()
+        return np.zeros(len(self))
 
     def _has_index(self) -> bool:
         return not isinstance(self.index, pd.RangeIndex)

@@ -31,7 +31,7 @@ def report(
     notes: Iterable[str],
     index: "Sequence[Label] | pd.Index | None" = None,
     *,
-    errors: Mapping[Label, Label] | None = None,
+    errors: Mapping[Label, Label | Array] | None = None,
     probabilities: Sequence[Label] = (),
 ) -> "Report":
     """Return a summary. ``table`` and ``index`` are as for a DataFrame, and the rest as in ``Report``."""

@@ -8,6 +8,7 @@ import numpy as np
 from gpcore.blackbox import Evaluations
 from gpcore.records import record
 from gpcore.study.params import Space, nearest_turn
+from gpcore.study.plots import Z95
 from gpcore.study.runner import Job
 from gpcore.types import Array
 from pybads.study.quadratics import Quadratic, Surface, by_differences, by_regression
@@ -112,7 +113,7 @@ def measure_curvature(
     marks[moving], trade_offs = _loose_parameters(quadratic)
     if exact:
         # Fresh points test the shape, and leave a mirror mode out of it. Known ones test what was held.
-        probes, values = _two_errors_away(surface, quadratic)
+        probes, values = _far_probes(surface, quadratic)
         U, y = np.vstack([probes, U[~held]]), np.r_[values, y[~held]]
     understated = _reaches_further(
         quadratic, U, peak - y + LUCK_SDS * noise_sd, np.inf if exact else SAME_PEAK
@@ -148,20 +149,21 @@ def _surface(job: Job, x: Array, moving: Array) -> Surface:
     return Surface(score, space.lower[moving], space.upper[moving])
 
 
-def _two_errors_away(surface: Surface, quadratic: Quadratic) -> tuple[Array, Array]:
-    """Evaluate where each parameter's 95% interval would end, with the others following it."""
+def _far_probes(surface: Surface, quadratic: Quadratic) -> tuple[Array, Array]:
+    """Evaluate well beyond each end of each parameter's interval, with the other parameters following it."""
     axes, centre = quadratic.scaled_axes[:, quadratic.firm], quadratic.centre
     sound = _loose_parameters(quadratic)[0] == ""
-    steps = [sign * 2 * axes @ row / np.linalg.norm(row) for row in axes[sound] for sign in (1, -1)]
-    U = np.reshape([centre + step for step in steps if surface.room(centre, step) >= 1], (-1, len(centre)))
-    return U, np.array([surface(u) for u in U])
+    steps = [sign * axes @ row / np.linalg.norm(row) for row in axes[sound] for sign in (1, -1)]
+    lengths = [min(MAX_WIDENING * Z95, surface.room(centre, step)) for step in steps]
+    probes = [centre + length * step for step, length in zip(steps, lengths, strict=True) if length > Z95]
+    return np.reshape(probes, (-1, len(centre))), np.array([surface(u) for u in probes])
 
 
 def _reaches_further(quadratic: Quadratic, U: Array, drops: Array, limit: float) -> Array:
-    """Return the parameters for which some point, far out in standard errors, has too small a drop."""
+    """Return the parameters for which a point within the true 95% interval lies far outside the error's."""
     distances = np.abs(U - quadratic.centre) / np.linalg.norm(quadratic.scaled_axes, axis=1)
     roots = np.sqrt(2 * np.maximum(drops, 0))[:, None]
-    too_far = (distances > 1.5) & (distances > MAX_WIDENING * roots)
+    too_far = (roots < Z95) & (distances > np.maximum(Z95, MAX_WIDENING * roots))
     return too_far[distances.max(axis=1) < limit].any(axis=0)
 
 

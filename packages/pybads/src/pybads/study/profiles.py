@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+MAX_DEPTH = 4
+"""A figure leaves out the points that are this many times further below the peak than the interval's ends."""
+LEVEL = 0.02
+"""A tail whose scores differ by less than this is level."""
 _APPROXIMATE = "The log-likelihood is noisy, so the ends are approximate."
 
 
@@ -121,19 +125,27 @@ class Profile(Shown):
         """Return the estimate and the interval."""
         columns = {"estimate": self.estimate, "lower": self.lower, "upper": self.upper}
         notes = [f"The data set no {end} limit within the bounds." for end in _open_ends(self)]
-        return report(columns, _title(self) + of_group(self.label), [*notes, *self.notes], [self.name])
+        return report(
+            columns,
+            _title(self) + of_group(self.label),
+            [*notes, *self.notes],
+            [self.name],
+            errors=_precisions([self]),
+        )
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the profile, the level that it must stay above, and the interval. An open end is an arrow."""
         figure, (ax,) = plots.panels(ax, 1)
-        if self.logarithmic and self.values[-1] > plots.LOG_AXIS_RATIO * self.values[0]:
-            ax.set_xscale("log")
-        shown = self.scores > self.peak - 4 * self._drop
-        errors = self.scores_sd[shown] if self.scores_sd.any() else None
-        ax.errorbar(self.values[shown], self.scores[shown] - self.peak, errors, **plots.POINTS)
-        ax.plot(*self._curve(shown), color="C0", linewidth=1.2)
+        drawn = self._worth_drawing()
+        values, heights = self.values[drawn], self.scores[drawn] - self.peak
+        if self.logarithmic:
+            plots.use_log_axis(ax, values)
+        shown = heights > -MAX_DEPTH * self._drop
+        errors = self.scores_sd[drawn][shown] if self.scores_sd.any() else None
+        ax.errorbar(values[shown], heights[shown], errors, **plots.POINTS)
+        ax.plot(*self._curve(values, heights), color="C0", linewidth=1.2)
         ax.axhline(-self._drop, **plots.GUIDE)
-        ends = np.clip(self.interval, self.values[0], self.values[-1])
+        ends = np.clip(self.interval, values[0], values[-1])
         plots.intervals(ax, np.array([-self._drop]), ends[None], np.array([self.open_ends]), color="0.2")
         ax.set(xlabel=plots.plain_text(self.name), ylabel=f"{quantity(self.use_priors)} minus its peak")
         lower, upper = (
@@ -143,19 +155,28 @@ class Profile(Shown):
         ax.set_title(f"{100 * self.level:g}% interval: {lower} to {upper}", fontsize="medium")
         return figure
 
-    def _curve(self, shown: Array) -> tuple[Array, Array]:
-        """Interpolate the signed root, which is nearly linear. Points that are not ``shown`` leave gaps."""
+    def _worth_drawing(self) -> slice:
+        """Return the points without the level tail of an infinite side, which would squeeze all the rest."""
+        n_level = [
+            np.cumprod(np.abs(scores - scores[0]) < LEVEL).sum() - 1 if np.isinf(end) else 0
+            for scores, end in ((self.scores, self.lower), (self.scores[::-1], self.upper))
+        ]
+        middle = int(np.searchsorted(self.values, self.estimate))
+        return slice(min(n_level[0], max(middle - 1, 0)), max(len(self.values) - n_level[1], middle + 2))
+
+    def _curve(self, values: Array, heights: Array) -> tuple[Array, Array]:
+        """Interpolate the signed root, which is nearly linear. Very low points leave gaps."""
         from scipy.interpolate import PchipInterpolator
 
-        places = np.log(self.values) if self.logarithmic else self.values
-        drops = np.clip(self.peak - self.scores, 0, 4 * self._drop)
-        if len(places) < 2:
-            return self.values, -drops
-        roots = np.sign(self.values - self.values[self.scores.argmax()]) * np.sqrt(2 * drops)
+        if len(values) < 2:
+            return values, heights
+        places = np.log(values) if self.logarithmic else values
+        drops = np.clip(-heights, 0, MAX_DEPTH * self._drop)
+        roots = np.sign(values - values[heights.argmax()]) * np.sqrt(2 * drops)
         steps = np.linspace(places[:-1], places[1:], 20, axis=1)
-        heights = -(PchipInterpolator(places, roots)(steps) ** 2) / 2
-        heights[~(shown[:-1] & shown[1:])] = np.nan
-        return np.exp(steps.ravel()) if self.logarithmic else steps.ravel(), heights.ravel()
+        curve = -(PchipInterpolator(places, roots)(steps) ** 2) / 2
+        curve[np.maximum(drops[:-1], drops[1:]) >= MAX_DEPTH * self._drop] = np.nan
+        return np.exp(steps.ravel()) if self.logarithmic else steps.ravel(), curve.ravel()
 
 
 @record("pybads.study.Intervals")
@@ -209,7 +230,12 @@ class Intervals(Stored):
             notes.append("An open end is the parameter's bound, which the data do not exclude.")
         if any(_APPROXIMATE in profile.notes for profile in self):
             notes.append(_APPROXIMATE)
-        return report(self.to_frame(), f"{_title(self.profiles[0])}s", [*self.skipped, *notes])
+        return report(
+            self.to_frame(),
+            f"{_title(self.profiles[0])}s",
+            [*self.skipped, *notes],
+            errors=_precisions(self.profiles),
+        )
 
     def plot(self, ax: "plots.Panels" = None) -> "Figure":
         """Draw a panel for each parameter: the groups' intervals or, for one group, the profile."""
@@ -233,6 +259,15 @@ class Intervals(Stored):
 
 def _open_ends(profile: Profile) -> list[str]:
     return [end for end, is_open in zip(("lower", "upper"), profile.open_ends, strict=True) if is_open]
+
+
+def _precisions(profiles: Sequence[Profile]) -> dict[Label, Label | Array]:
+    """Return errors by which a table shows three digits, or as many as tell a narrow interval's ends apart."""
+    widths = np.array([profile.upper - profile.lower for profile in profiles])
+    return {
+        name: np.fmin(np.abs([getattr(profile, name) for profile in profiles]) / 10, widths)
+        for name in ("estimate", "lower", "upper")
+    }
 
 
 def _title(profile: Profile) -> str:

@@ -204,7 +204,12 @@ def trace(
     ]
     for optimum in sorted(optima, key=_by_distance, reverse=True):
         if side.root(optimum) < side.z and side.bracket()[-1].distance < optimum.distance <= side.reach:
-            return walk.onwards(side.adding(optimum), optimum.distance)
+            gap = optimum.distance - side.bracket()[-1].distance
+            side = walk.onwards(side.adding(optimum), optimum.distance)
+            # Two more points show whether the profile dips between the optima.
+            for back in {gap / 2, min(walk.first_step, gap / 4)}:
+                side = side.adding(walk.held_at(optimum.distance - back, side))
+            break
     return side
 
 
@@ -223,7 +228,7 @@ class _Walk:
         for _ in range(MAX_STEPS):
             if (distance := side.next_distance(origin, self.first_step)) is None:
                 break
-            point = self._held_at(round(distance) if side.integer else distance, side)
+            point = self.held_at(distance, side)
             side = self._corrected(side.adding(point), point)
         else:
             return replace(side, complete=False)
@@ -258,11 +263,12 @@ class _Walk:
             return side
         inner = replace(side, points=tuple(point for point in side.points if point.distance < far.distance))
         if self._predicted(far.distance, inner).score > far.score + SCORE_TOLERANCE:
-            return side.adding(self._held_at(far.distance, inner))
+            return side.adding(self.held_at(far.distance, inner))
         return side
 
-    def _held_at(self, distance: float, side: Side) -> Point:
-        guess = self._predicted(distance, side)
+    def held_at(self, distance: float, side: Side) -> Point:
+        """Return the point of the profile at this distance."""
+        guess = self._predicted(round(distance) if side.integer else distance, side)
         found = None if self.axes is None else _by_quasi_newton(self.job, guess, side.index, self.axes)
         return found or self._by_bads(guess, side)
 

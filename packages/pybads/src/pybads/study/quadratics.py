@@ -115,7 +115,7 @@ def by_differences(surface: Surface, centre: Array, step: float, tolerance: floa
         if np.all(errors < tolerance):
             break
     stiffest = np.linalg.norm(quadratic.axes, axis=0).argmin()
-    if not errors[stiffest] < tolerance:
+    if not (errors[stiffest] < tolerance and again[stiffest] >= FIRM_SHARE):  # Up close, a staircase is flat.
         return None
     return replace(quadratic, centre=centre, shares=again, errors=np.where(errors < tolerance, 0, np.inf))
 

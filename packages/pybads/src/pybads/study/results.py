@@ -350,7 +350,7 @@ class Fit(_Fitted, Maximum):
         error = f" +/- {self.log_likelihood_sd:.2f}" * (self.noise != "exact")
         bic = f", BIC {self.bic:.2f} (n = {self.n_obs})" if self.n_obs else ""
         return [
-            f"Log-likelihood {self.log_likelihood:.2f}{error}, AIC {self.aic:.2f}{bic}.",
+            f"Log-likelihood {round(self.log_likelihood, 2) + 0:.2f}{error}, AIC {self.aic:.2f}{bic}.",
             f"{self.n_agree} of {len(self.starts)} starts agree on the best value.",
             *[_ALONE] * (self.n_agree == 1 < len(self.starts)),
             f"On a bound: {', '.join(self.on_bound)}." if self.on_bound else "No parameter is on a bound.",
