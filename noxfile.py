@@ -38,9 +38,11 @@ def install(session: nox.Session, group: str | None, *folders: str) -> None:
     session.install(f"--constraint={PINS}", *tools, *(f"--editable={folder}" for folder in folders))
 
 
-def pytest(session: nox.Session, *folders: str) -> None:
+def pytest(session: nox.Session, *folders: str, options: tuple[str, ...] = ()) -> None:
     paths = [f"{folder}/tests" for folder in folders]
-    session.run("pytest", "-q", "-n=auto", "--maxprocesses=4", *paths, *session.posargs, env=ONE_THREAD)
+    session.run(
+        "pytest", "-q", "-n=auto", "--maxprocesses=4", *options, *paths, *session.posargs, env=ONE_THREAD
+    )
 
 
 def build(session: nox.Session, package: str) -> Path:
@@ -153,7 +155,8 @@ def oldest(session: nox.Session) -> None:
     compile_requirements(session, floors, *projects, *lowest)
     editables = [f"--editable={folder}" for folder in EVERYTHING]
     session.install(f"--constraint={floors}", "--requirement=requirements/test.in", *editables)
-    pytest(session, *EVERYTHING)
+    # These old releases use what their own, newer dependencies have deprecated.
+    pytest(session, *EVERYTHING, options=("-W", "default::DeprecationWarning"))
 
 
 @nox.session(default=False)
