@@ -262,7 +262,7 @@ def _open_ends(profile: Profile) -> list[str]:
 
 
 def _precisions(profiles: Sequence[Profile]) -> dict[Label, Label | Array]:
-    """Return errors by which a table shows three digits, or as many as tell a narrow interval's ends apart."""
+    """Return errors by which a table shows three digits, or more if an interval is narrow."""
     widths = np.array([profile.upper - profile.lower for profile in profiles])
     return {
         name: np.fmin(np.abs([getattr(profile, name) for profile in profiles]) / 10, widths)

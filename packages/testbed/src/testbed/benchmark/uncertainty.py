@@ -49,7 +49,7 @@ def observer(p: dict, trials: pd.DataFrame) -> Array:
 
 def noisy_observer(p: dict, trials: pd.DataFrame) -> tuple[float, float]:
     """Return the observer's log-likelihood with noise of SD 1."""
-    return observer(p, trials).sum() + np.random.randn(), 1.0  # noqa: NPY002  A study seeds this stream.
+    return observer(p, trials).sum() + np.random.randn(), 1.0  # A study seeds this stream.
 
 
 def cascade_path(p: dict) -> Array:
@@ -122,9 +122,7 @@ def coverage(n_datasets: int = 100) -> None:
             np.isfinite(errors[name]).sum(),
         )
         calls = np.mean([fit.curvature.func_count for fit in fits.values() if fit.curvature])
-        print(
-            f"{name}: {n_sound} of {errors[name].size} have errors, {n_covering} cover; {calls:.0f} calls each"
-        )
+        print(f"{name}: {n_sound} of {errors[name].size} have errors, {n_covering} cover; {calls:.0f} calls")
     quantiles = np.nanquantile(errors["noisy"] / errors["exact"], [0.05, 0.5, 0.95])
     print(f"Noisy over exact errors, at 5%, 50% and 95%: {quantiles.round(2)}")
 
