@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_PANELS = 60
+LEGEND_BESIDE: dict[str, Any] = {
+    "loc": "upper left",
+    "bbox_to_anchor": (1, 1),
+    "frameon": False,
+    "fontsize": "small",
+    "title_fontsize": "small",
+}
+LEGEND_INCHES = 1.3
 DODGE = 0.4
 """The width over which the series of one category are spread, so that their bars do not overlap."""
 
@@ -49,7 +57,9 @@ def draw(
             keys = [own[0].plot([], "o-", color=f"C{i}", markersize=4)[0] for i in range(len(names))]
             title = plots.plain_text(panels[0].legend_title)
             labels = list(map(plots.plain_text, names))
-            own[0].legend(keys, labels, title=title, frameon=False, fontsize="small", title_fontsize="small")
+            own[-1].legend(keys, labels, title=title, **LEGEND_BESIDE)
+            if ax is None:
+                figure.set_figwidth(figure.get_figwidth() + LEGEND_INCHES)
     if ax is None:
         caption = f"Dots: the data. Shaded: {100 * level:g}% of the simulations."
         figure.supxlabel(caption, fontsize="small", color="0.35")
