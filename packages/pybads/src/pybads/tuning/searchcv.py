@@ -113,7 +113,8 @@ class SearchCV(RandomizedSearchCV):
                 while (branch := _next_branch(branches, self.n_iter)) is not None:
                     size = int(min(batch_size, self.n_iter - ledger.count, branch.n_left))
                     samples = branch.optimizer.suggest(size)
-                    fits = {"max_subtasks": size * self.n_splits_, "sequential_subtasks": False}
+                    n_fits = size * self.n_splits_ if search else None  # Older releases set it afterwards.
+                    fits = {"max_subtasks": n_fits, "sequential_subtasks": False}
                     with self._task(search, task_name="batch", **fits) as batch:
                         evaluate = partial(
                             evaluate_candidates, cv=cv, **({"callback_ctx": batch} if batch else {})
