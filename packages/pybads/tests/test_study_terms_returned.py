@@ -55,6 +55,11 @@ def test_a_wrong_length_is_an_error_even_at_some_points_only(form, message):
         pybads.fit(log_likelihood, PARAMS, TRIALS, n_starts=1, seed=0)
 
 
+def test_a_dict_of_columns_has_rows_too():
+    with pytest.raises(ValueError, match="3 terms.* 4 rows"):
+        objective_of(lambda p, data: data["y"][1:], TRIALS.to_dict("list")).evaluate(np.ones(1))
+
+
 def test_a_missing_term_is_never_skipped():
     with pytest.raises(ValueError, match="nan for the rows at positions 1"):
         pybads.fit(lambda p, data: squares(p, data).where(data["y"] > 0), PARAMS, TRIALS, seed=0)

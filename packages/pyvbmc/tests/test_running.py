@@ -108,7 +108,9 @@ def test_max_time_pauses_with_a_result():
 
 
 def test_options_for_effort():
-    vbmc = make(fun_eval_start=12, fun_evals_per_iter=4, max_iter=3, min_iter=9, min_final_components=40)
+    vbmc = make(
+        fun_eval_start=12, fun_evals_per_iter=4, max_iter=3, min_iter=9, min_final_components=40, n_climbs=0
+    )
     vp, results = vbmc.optimize()
     assert vbmc.iteration_history["func_count"].tolist() == [12, 16, 20]
     assert "maximum number of iterations" in results["message"]

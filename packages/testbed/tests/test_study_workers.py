@@ -1,5 +1,7 @@
 """Studies across the three packages, and across processes."""
 
+import importlib
+import inspect
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -123,3 +125,38 @@ def test_a_simulator_brings_its_own_recovery_and_names_missing_responses():
     assert recovery.estimates.ravel() == pytest.approx([0.2, 0.7], abs=0.1)
     with pytest.raises(ValueError, match="column 'hit'.*rows 41 "):
         pybads.fit(make_simulated(), PARAMS, TRIALS.assign(hit=TRIALS["hit"].drop(41)), by="who")
+
+
+SIMULATED_MODEL = """
+import logging
+import numpy as np
+import pyibs
+
+logger, rng = logging.getLogger(__name__), np.random.default_rng(0)
+simulated = pyibs.Likelihood(lambda p, rows, rng: rng.random(len(rows)) < p["rate"], response="hit", sd=0.3)
+
+def log_likelihood(p, data):
+    logger.debug("Called with %s.", p)
+    value, sd = simulated(p, data[["hit"]])
+    return value + 0.01 * rng.normal(), sd
+"""
+
+
+def test_a_simulator_that_is_a_global_of_a_module_does_not_depend_on_the_workers(tmp_path, monkeypatch):
+    (tmp_path / "simulated_model.py").write_text(SIMULATED_MODEL)
+    monkeypatch.syspath_prepend(tmp_path)
+    model = importlib.import_module("simulated_model").log_likelihood
+    model({"rate": 0.5}, TRIALS)  # The caller's simulator then has a history.
+    alone, spread = (pybads.fit(model, PARAMS, TRIALS, n_starts=1, seed=0, n_jobs=n) for n in (1, 2))
+    assert alone.to_frame().equals(spread.to_frame())
+
+
+def test_infer_is_at_most_twelve_frames_from_the_users_function(tmp_path):
+    depths, here = set(), len(inspect.stack(0))
+
+    def log_likelihood(p, data):
+        depths.add(len(inspect.stack(0)) - here - 1)
+        return -50 * (p["rate"] - 0.5) ** 2
+
+    pyvbmc.infer(log_likelihood, PARAMS, n_runs=1, seed=0, checkpoint=tmp_path)
+    assert max(depths) <= 12

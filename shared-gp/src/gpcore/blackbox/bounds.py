@@ -40,7 +40,7 @@ def unmasked(value: Any) -> Array:
     return np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.asarray(value)
 
 
-def as_floats(name: str, value: Any) -> Array:
+def as_floats(name: str, value: object) -> Array:
     """Return a new float64 array from any container of real numbers."""
     try:
         array = unmasked(value)
@@ -51,7 +51,7 @@ def as_floats(name: str, value: Any) -> Array:
     raise ValueError(f"{name} must be an array of real numbers, got {value!r:.200}.")
 
 
-def as_vector(name: str, value: Any, D: int, *, allow_column: bool = False) -> Array:
+def as_vector(name: str, value: object, D: int, *, allow_column: bool = False) -> Array:
     """Return shape (D,) from a scalar, which is repeated, or from a flat array or a row."""
     array = as_floats(name, value)
     if array.size == 1:
@@ -65,12 +65,12 @@ def as_vector(name: str, value: Any, D: int, *, allow_column: bool = False) -> A
 
 
 def make_box(
-    D: int, lb: Any, ub: Any, plb: Any, pub: Any, *, x0: Any = None, allow_column: bool = False
+    D: int, lb: object, ub: object, plb: object, pub: object, *, x0: object = None, allow_column: bool = False
 ) -> Box:
     """Return checked bounds. Missing hard ones are infinite; missing plausible ones copy the hard ones."""
     _check_labels(dict(zip(("x0", *BOUND_NAMES), (x0, lb, ub, plb, pub), strict=True)))
 
-    def vector(index: int, value: Any, default: Any) -> Array:
+    def vector(index: int, value: Any, default: float | Array) -> Array:
         numbers = as_vector(BOUND_NAMES[index], value, D, allow_column=allow_column)
         is_missing = [entry is None for entry in np.ravel(value)]
         return np.where(is_missing, default, numbers)
@@ -123,7 +123,7 @@ def check_box(box: Box) -> None:
         )
 
 
-def snap_to_bounds(given: Any, X: Array, lb: Array, ub: Array) -> Array:
+def snap_to_bounds(given: object, X: Array, lb: Array, ub: Array) -> Array:
     """Clip the entries of ``X`` that are outside only by rounding in the dtype that was ``given``."""
     dtype = np.asarray(given).dtype
     slack = np.finfo(dtype if dtype.kind == "f" else float).eps
@@ -132,7 +132,7 @@ def snap_to_bounds(given: Any, X: Array, lb: Array, ub: Array) -> Array:
         return np.where(np.isfinite(X) & (np.abs(clipped - X) <= slack * np.abs(X)), clipped, X)
 
 
-def check_precomputed(given: Any, box: Box, *, with_sd: bool, noisy: bool) -> tuple[Array, Array, Array]:
+def check_precomputed(given: object, box: Box, *, with_sd: bool, noisy: bool) -> tuple[Array, Array, Array]:
     """Return earlier evaluations as ``X`` (n, D), ``y`` (n,) and ``sd`` (n,), which is NaN if not given."""
     D, name = len(box.lb), "precomputed_evaluations"
     if given is None:
@@ -161,7 +161,7 @@ def check_precomputed(given: Any, box: Box, *, with_sd: bool, noisy: bool) -> tu
     return X, y, sd
 
 
-def _column(name: str, value: Any, n: int) -> Array:
+def _column(name: str, value: object, n: int) -> Array:
     array = as_floats(name, value)
     if array.shape not in ((n,), (n, 1)):
         raise ValueError(f"{name} must have shape ({n},), to match X, got {array.shape}.")

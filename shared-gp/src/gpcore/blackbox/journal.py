@@ -37,7 +37,7 @@ class Journal:
             self.append(_HEADER)
         self.entries = entries[1:]
 
-    def append(self, entry: Any) -> None:
+    def append(self, entry: object) -> None:
         """Write a JSON value, and return once it is on disk."""
         self._file.write(_line(entry))
         self._file.flush()
@@ -63,7 +63,7 @@ class Journal:
             )
         return entries, sum(map(len, lines))
 
-    def _check_header(self, header: Any) -> None:
+    def _check_header(self, header: object) -> None:
         if not isinstance(header, dict) or header.get("format") != _HEADER["format"]:
             raise FileFormatError(f"{self.path} exists and is not a checkpoint. Choose another path.")
         if header["version"] > _HEADER["version"]:
@@ -72,7 +72,7 @@ class Journal:
             )
 
 
-def _line(entry: Any) -> bytes:
+def _line(entry: object) -> bytes:
     text = json.dumps(entry, separators=(",", ":")).encode()
     return b"%08x %s\n" % (zlib.crc32(text), text)
 

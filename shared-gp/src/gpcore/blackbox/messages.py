@@ -1,7 +1,6 @@
 """Loggers whose verbosity belongs to one solver, and that leave the application's logging alone."""
 
 import logging
-from typing import Any
 
 
 class SolverLogger(logging.Logger):
@@ -24,5 +23,5 @@ class SolverLogger(logging.Logger):
         if self.hasHandlers():
             super().callHandlers(record)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.name, self.level)

@@ -5,9 +5,11 @@ import math
 import numbers
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+
+from gpcore.checks import is_whole
 
 
 class OptionMapping(Mapping[str, Any]):
@@ -18,7 +20,7 @@ class OptionMapping(Mapping[str, Any]):
             raise KeyError(name)
         return getattr(self, name)
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         raise TypeError(f"Options are read-only. Pass options={{{name!r}: {value!r}}} to the constructor.")
 
     def __iter__(self) -> Iterator[str]:
@@ -45,40 +47,39 @@ def split_options(
     return {k: v for k, v in given.items() if k in working}, [k for k in given if k not in working]
 
 
-def refuse(name: str, value: Any, rule: str) -> ValueError:
+def refuse(name: str, value: object, rule: str) -> ValueError:
     """Return the error for a bad value of an option."""
     return ValueError(f"options[{name!r}] must be {rule}, got {value!r}.")
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def whole_number(name: str, value: Any, *, minimum: int = 1, allow_inf: bool = False) -> Any:
     """Return an int, or infinity if that is allowed. Whole floats such as ``1e3`` pass."""
-    if _is_number(value) and value >= minimum:
-        if float(value).is_integer():
-            return int(value)
-        if allow_inf and value == math.inf:
-            return math.inf
+    if is_whole(value) and value >= minimum:
+        return int(value)
+    if allow_inf and _is_number(value) and value == math.inf:
+        return math.inf
     raise refuse(name, value, f"a whole number of at least {minimum}" + ", or inf" * allow_inf)
 
 
-def positive(name: str, value: Any, *, allow_inf: bool = False) -> float:
+def positive(name: str, value: object, *, allow_inf: bool = False) -> float:
     """Return a float above 0."""
     if _is_number(value) and value > 0 and (allow_inf or value < math.inf):
         return float(value)
     raise refuse(name, value, "a positive number")
 
 
-def boolean(name: str, value: Any) -> bool:
+def boolean(name: str, value: object) -> bool:
     """Return a bool. Nothing but ``True`` and ``False``, NumPy's included, passes."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
     raise refuse(name, value, "True or False")
 
 
-def one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
     """Return one of the ``choices``."""
     if isinstance(value, str) and value in choices:
         return value
@@ -96,7 +97,7 @@ def variable_indices(name: str, value: Any, D: int, *, allow_mask: bool) -> tupl
     raise refuse(name, value, f"distinct indices from 0 to {D - 1}" + f", or {D} booleans" * allow_mask)
 
 
-def variable_names(name: str, value: Any, D: int) -> tuple[str, ...]:
+def variable_names(name: str, value: object, D: int) -> tuple[str, ...]:
     """Return one distinct name for each variable."""
     names = () if isinstance(value, str) or not np.iterable(value) else tuple(map(str, value))
     if len(set(names)) != D or len(names) != D:

@@ -137,7 +137,7 @@ def _local_pool(count: int) -> Executor:
 
     if (key := (os.getpid(), count)) not in _POOLS:
         limits = {name: os.environ.get(name, str(max(cpu_count() // count, 1))) for name in _THREAD_LIMITS}
-        _POOLS[key] = ProcessPoolExecutor(
-            count, timeout=IDLE_SECONDS, initializer=end_with, initargs=(os.getpid(),), env=limits
-        )
+        # On Windows a worker's parent may be a launcher, and an orphan keeps its parent's number.
+        watching = {"initializer": end_with, "initargs": (os.getpid(),)} if os.name == "posix" else {}
+        _POOLS[key] = ProcessPoolExecutor(count, timeout=IDLE_SECONDS, env=limits, **watching)
     return _POOLS[key]

@@ -7,7 +7,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -17,7 +17,7 @@ import numpy as np
 
 from gpcore.blackbox.seeds import with_fresh_noise
 from gpcore.blackbox.target import Outcome, Target, add_note
-from gpcore.blackbox.walk import users_modules
+from gpcore.blackbox.walk import PICKLING, modules_by_value
 from gpcore.types import Array
 
 MAX_BYTES_BY_VALUE = 20_000_000
@@ -26,9 +26,9 @@ ROUNDING = 1e-6
 """The relative difference that another processor's arithmetic may make to a value."""
 
 _SESSION = uuid.uuid4().hex
-_LOCK = threading.RLock()
+_CONFIRMING = threading.RLock()
 _CONFIRMED: set[str] = set()
-_SENT: WeakValueDictionary[int, Callable[[], Any]] = WeakValueDictionary()
+_SENT: WeakValueDictionary[int, Callable[[], object]] = WeakValueDictionary()
 
 
 class WorkerDiffersError(RuntimeError):
@@ -49,20 +49,18 @@ class Parcel:
     sender: tuple[str, int] = field(default_factory=this_process)
 
     @classmethod
-    def of(cls, call: Callable[[], object], modules_by_value: bool) -> "Parcel":
+    def of(cls, call: Callable[[], object], by_value: bool) -> "Parcel":
         """Pack a call, with the user's modules if that is asked for and they can be pickled."""
         import cloudpickle
 
         _SENT[id(call)] = call
-        with _LOCK, suppress(Exception), ExitStack() as stack:
-            for module in users_modules(call) if modules_by_value else []:
-                if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                    cloudpickle.register_pickle_by_value(module)
-                    stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            if modules_by_value and len(content := cloudpickle.dumps(call)) <= MAX_BYTES_BY_VALUE:
-                return cls(content, id(call))
+        if by_value:
+            with suppress(Exception), modules_by_value(call):
+                if len(content := cloudpickle.dumps(call)) <= MAX_BYTES_BY_VALUE:
+                    return cls(content, id(call))
         try:
-            return cls(cloudpickle.dumps(call), id(call))
+            with PICKLING:
+                return cls(cloudpickle.dumps(call), id(call))
         except Exception as error:
             raise TypeError(
                 f"Cannot send the function or its data to other processes ({error}). Open files, locks and "
@@ -108,10 +106,11 @@ def run_parcel(parcel: Parcel, witness: tuple[str, Parcel, Array] | None, deadli
     """Make a call on a worker. Return, pickled, a list of its result, or an empty one if it is too late."""
     import cloudpickle
 
-    end_with(parcel.sender[1])
+    if os.getppid() == parcel.sender[1]:  # A process pool of the user's.
+        end_with(os.getppid())
     try:
         if witness and parcel.sender != this_process() and time.time() <= deadline:
-            with _LOCK:
+            with _CONFIRMING:
                 _confirm(*witness)
         call = _opened(parcel)
         return cloudpickle.dumps([call()] if time.time() <= deadline else [])
@@ -121,8 +120,7 @@ def run_parcel(parcel: Parcel, witness: tuple[str, Parcel, Array] | None, deadli
 
 def _opened(parcel: Parcel) -> Callable[[], Any]:
     if parcel.sender == this_process():  # Classes that came by value would overwrite the caller's own.
-        with _LOCK:
-            parcel = Parcel.of(_SENT[parcel.key], modules_by_value=False)
+        parcel = Parcel.of(_SENT[parcel.key], by_value=False)
     try:
         return pickle.loads(parcel.content)
     except Exception as error:
@@ -151,15 +149,14 @@ def _confirm(token: str, parcel: Parcel, expected: Array) -> None:
 
 @cache
 def end_with(parent: int) -> None:
-    """If this process is a child of ``parent``, let it end when that does, even if that is killed."""
+    """Let this process end when its parent does, even if that is killed or has been already."""
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
-    if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def portable(error: Exception) -> Exception:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from types import FrameType
 from typing import Any, Generic, Protocol, TypeVar
 
 from gpcore.blackbox import storage
@@ -53,12 +54,16 @@ class Run(Generic[EngineT]):
         self.engine, self.n_told, self.finished = engine, -1, False
 
 
-def pack_run(run: Run[Any]) -> Run[Any]:
+PackedRun = Run[Any]
+"""A run whose engine is bytes."""
+
+
+def pack_run(run: PackedRun) -> PackedRun:
     """Return the run for a file. Its engine is packed apart, since its layout may change between releases."""
     return replace(run, engine=storage.dumps("engine", {"engine": run.engine}))
 
 
-def unpack_run(packed: Run[Any], new_engine: Callable[[], EngineT]) -> Run[EngineT]:
+def unpack_run(packed: PackedRun, new_engine: Callable[[], EngineT]) -> Run[EngineT]:
     """Undo :func:`pack_run`. If this release cannot read the engine, a new one goes on from the log."""
     try:
         return replace(packed, engine=storage.loads(packed.engine, "engine")["engine"])
@@ -84,12 +89,12 @@ def uninterrupted() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or not callable(previous):
         yield
         return
-    caught: list[tuple[Any, ...]] = []
+    caught: list[tuple[int, FrameType | None]] = []
 
-    def put_off(*arguments: Any) -> None:
+    def put_off(number: int, frame: FrameType | None) -> None:
         if caught:  # The user insists.
             previous(*caught.pop())
-        caught.append(arguments)
+        caught.append((number, frame))
 
     signal.signal(signal.SIGINT, put_off)
     try:

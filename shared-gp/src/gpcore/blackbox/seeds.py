@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpcore.blackbox.walk import reachable
+from gpcore.blackbox.walk import PICKLING, modules_by_value, reachable
 from gpcore.checks import is_whole
 from gpcore.types import Seed
 
@@ -35,7 +35,7 @@ def make_rng(seed: Seed, name: str = "seed") -> np.random.Generator:
 
 def with_fresh_noise(target: T, seed: np.random.SeedSequence, *, global_stream: bool = False) -> T:
     """Return the target with its noise fixed by ``seed``. Its generators move, as in :func:`reseed`."""
-    if any(map(_can_spawn, reachable(target))):
+    if _holds_spawners(target):
         target = spawned(target, seed)
     reseed(target, seed, global_stream=global_stream)
     return target
@@ -66,10 +66,16 @@ def spawned(target: T, seed: np.random.SeedSequence, searching: bool = False) ->
 
     buffer = io.BytesIO()
     try:
-        Packer(buffer).dump(target)
+        # Such a function may be a global of the user's module, which is then copied too.
+        with modules_by_value(target) if _holds_spawners(target) else PICKLING:
+            Packer(buffer).dump(target)
     except (TypeError, pickle.PicklingError):
         return target
     return Unpacker(io.BytesIO(buffer.getvalue())).load()
+
+
+def _holds_spawners(root: object) -> bool:
+    return any(map(_can_spawn, reachable(root)))
 
 
 def _can_spawn(value: object) -> bool:

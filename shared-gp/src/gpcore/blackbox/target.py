@@ -47,7 +47,7 @@ class Target:
         seconds = max((time.perf_counter() - start) / len(X), math.ulp(0))  # A time of 0 marks an exception.
         return read_outcomes(X, *self._split(returned, X), seconds)
 
-    def _split(self, returned: Any, X: Array) -> tuple[Any, Any]:
+    def _split(self, returned: object, X: Array) -> tuple[object, object]:
         if not self.returns_sd:
             return returned, None
         if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -58,7 +58,7 @@ class Target:
         return returned[0], returned[1]
 
 
-def read_outcomes(X: Array, values: Any, sds: Any, seconds: float = 0.0) -> list[Outcome]:
+def read_outcomes(X: Array, values: object, sds: object, seconds: float = 0.0) -> list[Outcome]:
     """Return an outcome for each row of ``X``. ``sds`` is ``None`` if the target supplies none."""
     ys = _numbers(values, len(X))
     if ys is None:
@@ -75,7 +75,7 @@ def read_outcomes(X: Array, values: Any, sds: Any, seconds: float = 0.0) -> list
     return [_outcome(x, y, sd, seconds) for x, y, sd in zip(X, ys, noise, strict=True)]
 
 
-def _numbers(returned: Any, n: int) -> list[float] | None:
+def _numbers(returned: object, n: int) -> list[float] | None:
     """Return ``n`` floats from any container of that many real numbers, or else ``None``."""
     try:
         array = unmasked(returned)
@@ -95,7 +95,7 @@ def _outcome(x: Array, y: float, sd: float | None, seconds: float) -> Outcome:
     return Outcome(y, math.nan if sd is None else sd, seconds)
 
 
-def _bad_sd(sd: Any, X: Array) -> ValueError:
+def _bad_sd(sd: object, X: Array) -> ValueError:
     return ValueError(
         f"The target function returned the noise SD {sd!r:.200} at {show(X)}. "
         "The estimated SD must be a finite, positive real-valued scalar, or 0."

@@ -1,13 +1,22 @@
 """The one walk over all that a user's function depends on. It finds their generators and their modules."""
 
 import gc
+import io
+import logging
 import sys
+import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import TypeGuard
 
 _OUR_PACKAGES = frozenset(["gpcore", "pybads", "pyibs", "pyvbmc"])
+_DEAD_ENDS = (ModuleType, FrameType, logging.Logger, io.IOBase, threading.Thread)
+"""These, like a module's namespace, lead to all else in the process. Code reaches into a module by name."""
+PICKLING = threading.RLock()
+"""Guards cloudpickle's register of modules, which is global."""
 
 
 def reachable(root: object) -> list[object]:
@@ -24,15 +33,24 @@ def reachable(root: object) -> list[object]:
     return list(found.values())
 
 
-def users_modules(root: object) -> list[ModuleType]:
-    """Return the user's own modules that ``root`` depends on."""
+@contextmanager
+def modules_by_value(root: object) -> Iterator[None]:
+    """Let cloudpickle copy the code and state of the user's modules that ``root`` depends on."""
+    import cloudpickle
+
     items = reachable(root)
-    homes = [sys.modules.get(item.__module__) for item in items if isinstance(item, FunctionType | type)]
-    return list({module for module in items + homes if isinstance(module, ModuleType) and _is_users(module)})
+    items += [sys.modules.get(item.__module__) for item in items if isinstance(item, FunctionType | type)]
+    with PICKLING, ExitStack() as stack:
+        for module in filter(_is_users, items):
+            name = module.__name__
+            if sys.modules.get(name) is module and name not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
 
 
 def _referents(value: object) -> list[object]:
-    if isinstance(value, ModuleType | FrameType):  # Code reaches into a module only by name.
+    if isinstance(value, _DEAD_ENDS) or (isinstance(value, dict) and "__builtins__" in value):
         return []
     if isinstance(value, type):
         is_users = _is_users(sys.modules.get(value.__module__))
@@ -48,7 +66,7 @@ def _named_by(function: FunctionType) -> list[object]:
     named = [function.__globals__.get(name) for name in names]
     named += filter(_is_users, map(sys.modules.get, names))  # It may import them when it is called.
     for module in named:  # The list grows by submodules, which are then searched too.
-        if isinstance(module, ModuleType) and _is_users(module):
+        if _is_users(module):
             known = set(map(id, named))
             named += [item for item in map(vars(module).get, names) if id(item) not in known]
     return [item for item in named if not isinstance(item, FunctionType) or _is_near(item, function)]
@@ -66,7 +84,7 @@ def _is_near(callee: FunctionType, caller: FunctionType) -> bool:
     return callee.__globals__ is caller.__globals__ or _is_users(sys.modules.get(callee.__module__))
 
 
-def _is_users(module: ModuleType | None) -> bool:
+def _is_users(module: object) -> TypeGuard[ModuleType]:
     """Return whether a module is neither Python's own, nor ours, nor put in place by an installer."""
     if not isinstance(module, ModuleType):
         return False

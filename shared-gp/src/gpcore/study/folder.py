@@ -82,7 +82,7 @@ class Folder:
         file = self.group(problem) / "problem.zip"
         write(file, data=problem.fingerprint, noise=problem.noise, stamp=stamp, start=start)
 
-    def recall(self, journal: Path) -> tuple[Any, bool]:
+    def recall(self, journal: Path) -> tuple[object, bool]:
         """Return the stored result of a job, if any, and whether another session could add nothing to it."""
         if not (file := journal.with_suffix(".zip")).exists():
             return None, False
@@ -94,7 +94,7 @@ class Folder:
         can_retry = may_retry and (journal.exists() or hasattr(result, "evaluations"))
         return result, not (may_go_on or can_retry)
 
-    def keep(self, journal: Path, result: Any, earlier: Any) -> Any:
+    def keep(self, journal: Path, result: Any, earlier: object) -> object:
         """Store a job's result and return it, or return the ``earlier`` one if nothing came of going on.
 
         A failed job leaves only its journal, and so is tried again. A journal is deleted only once its

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox.bounds import unmasked
 from gpcore.blackbox.log import Evaluations
@@ -16,14 +17,13 @@ from gpcore.blackbox.replicates import Change, differ, find_change
 from gpcore.blackbox.seeds import reseed, spawned
 from gpcore.blackbox.target import add_note, is_fatal
 from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import count_observations, listing, of_group
+from gpcore.study.groups import Label, count_observations, listing, of_group
 from gpcore.study.params import Space, named
 from gpcore.study.tables import is_frame
 from gpcore.types import Array
 
-LogLikelihood = Callable[[dict[str, Any], Any], Any]
+LogLikelihood = Callable[[dict[str, Any], Any], object]
 Noise = Literal["exact", "inferred", "supplied"]
-Evaluated = Evaluations
 
 NEGLIGIBLE = 1e-6
 """A difference of log-likelihoods that is far too small to matter."""
@@ -42,7 +42,7 @@ class Problem:
     log_likelihood: LogLikelihood
     space: Space
     data: Any
-    label: Any
+    label: Label
     fingerprint: Fingerprint
     noise: Noise = "inferred"
     edits_data: bool = False
@@ -58,16 +58,16 @@ class Problem:
     """If set, a mask of the rows whose terms count. The model still sees every row."""
 
     @property
-    def other_data(self) -> Any:
+    def other_data(self) -> object:
         """The data unless they are a table, which holds no random generator and is slow to search for one."""
         return None if is_frame(self.data) else self.data
 
     @cached_property
     def n_rows(self) -> int | None:
         """The number of rows of the data, or ``None`` if they are not a table or an array."""
-        return count_observations(self.data, None, grouped=self.label is not None)
+        return count_observations(self.data, None, grouped=True)
 
-    def solver_options(self) -> dict[str, Any]:
+    def solver_options(self) -> dict[str, object]:
         """Return the options, common to both solvers, that follow from the problem."""
         return {
             "names": self.space.names,
@@ -97,8 +97,6 @@ class Objective:
     fun: LogLikelihood
     searching: bool = False
     """Whether a solver is calling, for which poor points need little precision."""
-    sign: int | None = 1
-    """If set, a call returns this times the log-likelihood plus the log prior."""
     faults: Faults = field(default_factory=Faults)
 
     @classmethod
@@ -117,12 +115,10 @@ class Objective:
 
     def __call__(self, x: Array) -> float | tuple[float, float]:
         """Return the log-likelihood as a solver's target does, with its SD if supplied. A fault raises."""
-        y, sd, log_prior = -math.inf, 0.0, float(self.problem.space.log_prior(x))
-        if math.isfinite(log_prior):  # The model need not be defined where the prior rules a point out.
+        y, sd = -math.inf, 0.0
+        if math.isfinite(self.problem.space.log_prior(x)):  # Elsewhere the model need not be defined.
             with self._arguments(x) as (p, data):
                 y, sd = _total(self.fun(p, data), self.problem)
-        if self.sign:
-            y = self.sign * (y + log_prior)
         return (y, sd if math.isfinite(y + sd) else 0.0) if self.problem.noise == "supplied" else y
 
     def evaluate(self, x: Array) -> tuple[float, float]:
@@ -142,7 +138,7 @@ class Objective:
             return _by_row(value, self.problem)
 
     @contextmanager
-    def _arguments(self, x: Array) -> Iterator[tuple[dict[str, Any], Any]]:
+    def _arguments(self, x: Array) -> Iterator[tuple[dict[str, object], object]]:
         """Yield the arguments of one call, and take note of any fault in it."""
         problem, p = self.problem, named(self.problem.space.params, x)
         try:
@@ -177,19 +173,13 @@ class Objective:
         noisy, known = self.problem.noise != "exact", known[np.isfinite(known.y)]
         return find_change(lambda x: self.evaluate_all(x[None]), known, noisy, atol=NEGLIGIBLE)
 
-    def logged(self, logger: Any) -> Evaluations:
-        """Return the log-likelihood values behind a solver's ``function_logger``."""
-        X = logger.X_orig
-        y = self.sign * logger.Y_orig.ravel() - self.problem.space.log_prior(X)
-        return Evaluations(X, y, np.full(len(y), np.nan) if logger.S is None else logger.S.ravel())
-
 
 def describe(error: BaseException | None) -> str | None:
     """Return an exception, if there is one, as text."""
     return None if error is None else f"{type(error).__name__}: {error}"
 
 
-def same_values(a: Any, b: Any) -> bool:
+def same_values(a: ArrayLike, b: ArrayLike) -> bool:
     """Return whether values agree up to rounding, or to far less than matters in a log-likelihood."""
     return bool(np.allclose(a, b, rtol=1e-12, atol=NEGLIGIBLE, equal_nan=True))
 

@@ -43,7 +43,7 @@ class Job:
 
     problem: Problem
     name: str
-    work: Callable[["Job"], Any]
+    work: Callable[["Job"], object]
     keep: bool = False
     """Whether a checkpoint keeps the result, which is then a record with a field ``error``."""
     seed: int = 0
@@ -56,13 +56,13 @@ class Job:
         """Return one of the job's independent seeds."""
         return np.random.SeedSequence(self.seed, spawn_key=(number,))
 
-    def objective(self, searching: bool = False, sign: int = 1) -> Objective:
+    def objective(self, searching: bool = False) -> Objective:
         """Return the function to evaluate, with this job's own noise."""
-        return replace(Objective.seeded(self.problem, self.stream(0), searching), sign=sign)
+        return Objective.seeded(self.problem, self.stream(0), searching)
 
     def target(self) -> Objective:
         """Return the log-likelihood for a solver to call. The solver's log then holds its very values."""
-        return replace(self.objective(searching=True), sign=None)
+        return self.objective(searching=True)
 
     def optimize(self, solver: Any, objective: Objective, quiet: bool) -> tuple[Any, str | None]:
         """Run a solver, and return its result or else why it failed. A fault of the checkpoint raises.
@@ -95,7 +95,7 @@ class Study:
     """Runs the jobs of one stage, such as the fits. Make one with :func:`open_study`."""
 
     def __init__(
-        self, stage: str, entropy: int, workers: Workers, store: Folder | None, verify: bool, bar: "tqdm[Any]"
+        self, stage: str, entropy: int, workers: Workers, store: Folder | None, verify: bool, bar: "tqdm"
     ) -> None:
         self.stage, self.entropy, self._workers, self._store, self._bar = stage, entropy, workers, store, bar
         self._verify = verify
@@ -145,9 +145,6 @@ class Study:
         for problem, stamp in zip(new, self.run([Job(p, "stamp", _stamp) for p in new]), strict=True):
             store.admit(problem, stamp, origins[problem])
 
-    def _admit(self, store: Folder, problems: Sequence[Problem], starts: Mapping[Label, str]) -> None:
-        self.adopt(problems, starts)
-
     def _call_witnesses(self, problems: Sequence[Problem]) -> None:
         """Call each log-likelihood here, so that workers can be held to its values."""
         for problem in problems if self._verify and not self._workers.share_memory else ():
@@ -157,6 +154,10 @@ class Study:
 
     def _own_seed(self) -> np.random.SeedSequence:
         return np.random.SeedSequence(self.entropy)
+
+    def holds(self, problem: Problem, name: str) -> bool:
+        """Return whether the checkpoint has work on a job, finished or not."""
+        return self._store is not None and any(self._store.group(problem).glob(f"{name}.*"))
 
     def first_changed(self, known: Sequence[tuple[Problem, Evaluations]]) -> Problem | None:
         """Return the first problem whose log-likelihood no longer gives the values beside it.
@@ -197,10 +198,10 @@ class Study:
         results = iter(self.run([job for own in jobs.values() for job in own], count))
         return {problem: [next(results) for _ in own] for problem, own in jobs.items()}
 
-    def _task(self, job: Job) -> Task[Any]:
+    def _task(self, job: Job) -> Task[object]:
         return Task(partial(_execute, job), witness=self._witnesses.get(id(job.problem.log_likelihood)))
 
-    def _recalled(self, jobs: Sequence[Job]) -> tuple[list[Job], list[Any]]:
+    def _recalled(self, jobs: Sequence[Job]) -> tuple[list[Job], list[object]]:
         """Return the jobs with their seeds and journals, and any result of each from another session."""
         placed, earlier = [], []
         settled: dict[Path, object] = {}

@@ -1,7 +1,5 @@
 """Global search over mixed spaces of continuous, stepped and categorical parameters."""
 
-from typing import Any
-
 from pybads.tuning.bayesian import BayesianOptimizer
 from pybads.tuning.gp import GPOptimizer
 from pybads.tuning.optimizer import BaseOptimizer, RandomOptimizer
@@ -27,7 +25,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """``SearchCV`` needs scikit-learn, which is slow to import."""
     if name == "SearchCV":
         from pybads.tuning.searchcv import SearchCV

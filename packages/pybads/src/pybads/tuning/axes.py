@@ -119,7 +119,7 @@ class NumberAxis:
             t = self._truncated_normal.ppf(q)
         return self._settle(self._unscale(t), 0.0)
 
-    def pdf(self, values: Sequence[Any]) -> Array:
+    def pdf(self, values: Sequence[object]) -> Array:
         x = np.asarray(values, dtype=float)
         inside = (x >= self.low) & (x < self.high) & ((x > 0) | (not self.log))
         x = np.where(inside, x, self.first)
@@ -135,7 +135,7 @@ class NumberAxis:
             raise ValidationError(f"expected a number in [{self.low}, {self.high}), got {value!r}.")
         return float(value)
 
-    def value(self, code: float) -> Any:
+    def value(self, code: float) -> object:
         whole = self.step is not None and self._decimals <= 0 and float(code).is_integer()
         return int(code) if whole else np.float64(code)
 
@@ -143,7 +143,7 @@ class NumberAxis:
 class ChoiceAxis:
     """Any objects, in no order, each with a probability."""
 
-    def __init__(self, values: list[Any], probabilities: list[float]) -> None:
+    def __init__(self, values: list[object], probabilities: list[float]) -> None:
         self.values = values
         # A value that is listed twice is one choice.
         codes = np.array([self.code(value) for value in values], dtype=int)
@@ -164,22 +164,22 @@ class ChoiceAxis:
         edges = np.cumsum(self.probabilities[self._allowed])[:-1]
         return self._allowed[np.searchsorted(edges, q, side="right")].astype(float)
 
-    def pdf(self, values: Sequence[Any]) -> Array:
+    def pdf(self, values: Sequence[object]) -> Array:
         found = [self._find(value) for value in values]
         return np.array([0.0 if i is None else self.probabilities[i] for i in found])
 
-    def _find(self, value: Any) -> int | None:
+    def _find(self, value: object) -> int | None:
         """Among equal values, such as 1, 1.0 and True, the one of the same type wins."""
         equal = [i for i, known in enumerate(self.values) if _equal(known, value)]
         return min(equal, key=lambda i: type(self.values[i]) is not type(value), default=None)
 
-    def code(self, value: Any) -> float:
+    def code(self, value: object) -> float:
         index = self._find(value)
         if index is None:
             raise ValidationError(f"expected one of {self.values!r:.200}, got {value!r}.")
         return float(index)
 
-    def value(self, code: float) -> Any:
+    def value(self, code: float) -> object:
         return self.values[int(code)]
 
 

@@ -47,7 +47,7 @@ class BayesianOptimizer:
 
     def __init__(
         self,
-        target_func: Callable[[Array], Any],
+        target_func: Callable[[Array], object],
         x_init: ArrayLike,
         y_init: ArrayLike,
         n_iter: int,

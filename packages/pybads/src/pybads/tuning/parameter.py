@@ -1,7 +1,7 @@
 """A named parameter and its search space, checked in full before anything is evaluated."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from gpcore.types import Array, Seed
 from pybads.tuning.axes import ChoiceAxis, NumberAxis
 from pybads.tuning.validation import (
+    Json,
     ValidationError,
     advise,
     check_keys,
@@ -19,7 +20,7 @@ from pybads.tuning.validation import (
 )
 
 # For each category: the mandatory keys, and the others with their defaults.
-CATEGORIES: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
+CATEGORIES: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
     "uniform": (("low", "high"), {"step": None}),
     "loguniform": (("low", "high"), {"step": None, "base": 10}),
     "normal": (("mu", "sigma"), {"low": -math.inf, "high": math.inf, "step": None}),
@@ -44,7 +45,7 @@ class Parameter:
         optionally ``probabilities``.
     """
 
-    def __init__(self, name: str, category: str, search_space: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, category: str, search_space: Json) -> None:
         if not isinstance(name, str) or not name:
             raise ValidationError(f"'name' must be text, got {name!r}.")
         self.name, self.category = name, category
@@ -103,7 +104,7 @@ class Parameter:
         return axis
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Parameter":
+    def from_dict(cls, data: Json) -> "Parameter":
         """Build from a dict with the keys ``name``, ``category`` and ``search_space``."""
         check_keys(data, ("name", "category", "search_space"))
         return cls(**data)
@@ -120,11 +121,11 @@ class Parameter:
         values = [self.axis.value(code) for code in self.axis.quantiles(rng.random(size))]
         return np.fromiter(values, object) if self.category == "categorical" else np.array(values)
 
-    def pdf(self, samples: Sequence[Any]) -> Array:
+    def pdf(self, samples: Sequence[object]) -> Array:
         """Return the initial density (before rounding to a step), or each category's probability."""
         return self.axis.pdf(samples)
 
-    def check_value(self, value: Any) -> bool:
+    def check_value(self, value: object) -> bool:
         """Tell whether ``value`` is in range, or among the categories. It may be off the grid."""
         try:
             self.axis.code(value)

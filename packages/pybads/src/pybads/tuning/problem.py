@@ -15,6 +15,7 @@ from gpcore.types import Array
 from pybads.tuning.parameter import Parameter
 from pybads.tuning.space import Sample, Space
 from pybads.tuning.validation import (
+    Json,
     ValidationError,
     check_keys,
     check_list,
@@ -39,7 +40,7 @@ class Observation:
         How many ordinary observations this one is worth, such as the number of runs averaged in it.
     """
 
-    def __init__(self, sample: Mapping[str, Any], loss: float | None, weight: float = 1) -> None:
+    def __init__(self, sample: Mapping[str, object], loss: float | None, weight: float = 1) -> None:
         if not isinstance(sample, Mapping):
             raise ValidationError(f"'sample' must be a dict from name to value, got {sample!r:.80}.")
         self.sample = dict(sample)
@@ -47,7 +48,7 @@ class Observation:
         self.weight = check_number("weight", weight, positive=True)
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Observation":
+    def from_dict(cls, data: Json) -> "Observation":
         """Build from a dict with the keys ``sample``, ``loss`` and, optionally, ``weight``."""
         check_keys(data, ("sample", "loss"), ("weight",))
         return cls(**data)
@@ -103,7 +104,7 @@ class OptimizationProblem:
         self.observations: list[Observation] = []
 
     @classmethod
-    def from_list(cls, parameters_data: Sequence[Mapping[str, Any]]) -> "OptimizationProblem":
+    def from_list(cls, parameters_data: Sequence[Json]) -> "OptimizationProblem":
         """Build from a list of parameter dicts."""
         parameters = []
         for i, data in enumerate(check_list("parameters", parameters_data)):
@@ -112,7 +113,7 @@ class OptimizationProblem:
         return cls(parameters)
 
     @classmethod
-    def from_json(cls, filename: str | os.PathLike[str] | Mapping[str, Any]) -> "OptimizationProblem":
+    def from_json(cls, filename: str | os.PathLike[str] | Json) -> "OptimizationProblem":
         """Build from a JSON file, or from its content: a dict of ``parameters`` and ``observations``."""
         if not isinstance(filename, Mapping):
             with located(str(filename)):
@@ -144,14 +145,12 @@ class OptimizationProblem:
         """Append an observation. An invalid one raises, or else is dropped with a logged warning."""
         self._add(observation, "observation", raise_exception)
 
-    def add_observations_from_list(
-        self, observations: Iterable[Mapping[str, Any]], raise_exception: bool = False
-    ) -> None:
+    def add_observations_from_list(self, observations: Iterable[Json], raise_exception: bool = False) -> None:
         """Append observations given as dicts, as :meth:`add_observation` does."""
         for i, data in enumerate(observations):
             self._add(data, f"observations[{i}]", raise_exception)
 
-    def _add(self, given: Observation | Mapping[str, Any], place: str, raise_exception: bool) -> None:
+    def _add(self, given: Observation | Json, place: str, raise_exception: bool) -> None:
         try:
             with located(place):
                 observation = given if isinstance(given, Observation) else Observation.from_dict(given)
@@ -195,7 +194,7 @@ class OptimizationProblem:
         """Return the first ``k`` of :attr:`sorted_observations`."""
         return self.sorted_observations[:k]
 
-    def find_observations(self, sample: Mapping[str, Any]) -> list[Observation]:
+    def find_observations(self, sample: Mapping[str, object]) -> list[Observation]:
         """Return the observations that were made at ``sample``."""
         try:
             codes = self.space.encode(sample)
@@ -241,7 +240,7 @@ def _refuse_repeats(what: str, names: list[str]) -> None:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    def read_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def read_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
         # Names become keywords, whose accents Python composes.
         pairs = [(composed(key), composed(value) if key == "name" else value) for key, value in pairs]
         _refuse_repeats("key", [key for key, _ in pairs])
@@ -256,8 +255,8 @@ def _read_json(path: Path) -> dict[str, Any]:
     return data
 
 
-def _as_json(data: Any) -> str:
-    def plain(value: Any) -> Any:
+def _as_json(data: object) -> str:
+    def plain(value: object) -> object:
         if not hasattr(value, "tolist"):
             raise TypeError(f"{value!r} has no JSON form")
         return value.tolist()

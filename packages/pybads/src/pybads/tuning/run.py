@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,7 +25,10 @@ from pybads.tuning.optimizer import BaseOptimizer, RandomOptimizer
 from pybads.tuning.parzen import ParzenEstimator
 from pybads.tuning.problem import Observation, OptimizationProblem, logger, read_loss
 from pybads.tuning.space import Sample, Space
-from pybads.tuning.validation import advise, check_count, located
+from pybads.tuning.validation import Json, advise, check_count, located
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 optimizers: dict[str, type[BaseOptimizer]] = {
     "random": RandomOptimizer,
@@ -35,8 +38,8 @@ optimizers: dict[str, type[BaseOptimizer]] = {
 
 
 def minimize(
-    f: Callable[..., Any],
-    optimization_problem_parameters: Sequence[Mapping[str, Any]] | OptimizationProblem,
+    f: Callable[..., object],
+    optimization_problem_parameters: Sequence[Json] | OptimizationProblem,
     optimizer_type: str | type[BaseOptimizer] = "gp",
     number_of_evaluation: int = 100,
     seed: Seed = None,
@@ -98,7 +101,7 @@ def minimize(
     return search.samples if debug else problem.best_sample
 
 
-def _class_of(optimizer_type: Any) -> type[BaseOptimizer]:
+def _class_of(optimizer_type: object) -> type[BaseOptimizer]:
     if isinstance(optimizer_type, str):
         if optimizer_type not in optimizers:
             raise KeyError(
@@ -172,12 +175,12 @@ class _Search(Solver[_Engine]):
 
     def __init__(
         self,
-        f: Callable[..., Any],
+        f: Callable[..., object],
         problem: OptimizationProblem,
         optimizer_class: type[BaseOptimizer],
         limits: Limits,
         seed: Seed,
-        bar: Any,
+        bar: "tqdm",
     ) -> None:
         self.problem, self.space = problem, problem.space
         self.optimizer_class, self.bar = optimizer_class, bar

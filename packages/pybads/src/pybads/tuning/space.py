@@ -41,7 +41,7 @@ class Space:
         indicators = [j for j, table in self._indicators.items() for _ in table.T]
         self.feature_axes = np.array([*np.flatnonzero(self.numeric), *indicators], dtype=int)
 
-    def encode(self, sample: Mapping[str, Any]) -> Array:
+    def encode(self, sample: Mapping[str, object]) -> Array:
         """The codes of a sample, which must have exactly our names, with valid values."""
         check_keys(sample, self.names)
         codes = np.empty(self.D)
@@ -52,7 +52,7 @@ class Space:
                 raise ValidationError(f"parameter {name!r}: {error}") from None
         return codes
 
-    def encode_all(self, samples: Sequence[Mapping[str, Any]]) -> Array:
+    def encode_all(self, samples: Sequence[Mapping[str, object]]) -> Array:
         return np.reshape([self.encode(sample) for sample in samples], (-1, self.D))
 
     def decode(self, codes: Array) -> Sample:

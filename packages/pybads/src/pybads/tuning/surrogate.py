@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import gpcore
+from gpcore.likelihood import MarginalLikelihood
 from gpcore.priors import Prior
 from gpcore.types import Array
 from pybads.tuning.optimizer import History
@@ -107,10 +108,9 @@ class Trainer:
         if not gaps.any():
             return self.knee
         W = gpcore.condition(self.model, data).W
-        values = np.log(KNEES + gaps[:, None])
-        white, ones = W @ values, W.sum(axis=1)
-        white -= np.outer(ones, ones @ white) / (ones @ ones)
-        return float(KNEES[np.argmin(len(W) / 2 * np.log((white**2).sum(axis=0)) + values.sum(axis=0))])
+        warped = np.log(KNEES[:, None] + gaps)
+        costs = [MarginalLikelihood.profiled(W, values).value + values.sum() for values in warped]
+        return float(KNEES[np.argmin(costs)])
 
 
 def typical_gap(y: Array) -> float:

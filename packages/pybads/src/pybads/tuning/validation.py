@@ -6,9 +6,14 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+
+from gpcore.checks import is_whole
+
+Json = Mapping[str, Any]
+"""A parameter, an observation or a problem as plain data."""
 
 
 class ValidationError(Exception):
@@ -24,13 +29,13 @@ def located(place: str) -> Iterator[None]:
         raise ValidationError(f"{place}: {error}") from None
 
 
-def advise(wrong: Any, known: Sequence[str]) -> str:
+def advise(wrong: object, known: Sequence[str]) -> str:
     """The nearest of the known names, or else all of them."""
     near = difflib.get_close_matches(str(wrong).lower(), known, n=1)
     return f"Did you mean {near[0]!r}?" if near else f"Choose from {list(known)}."
 
 
-def check_keys(data: Any, required: Sequence[str], optional: Sequence[str] = ()) -> None:
+def check_keys(data: object, required: Sequence[str], optional: Sequence[str] = ()) -> None:
     if not isinstance(data, Mapping):
         raise ValidationError(f"expected a dict with the keys {list(required)}, got {data!r:.80}.")
     for key in data:
@@ -46,7 +51,7 @@ def composed(value: Any) -> Any:
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
@@ -62,8 +67,8 @@ def check_number(key: str, value: Any, *, positive: bool = False) -> Any:
     return int(value) if isinstance(value, Integral) else float(value)
 
 
-def check_count(key: str, value: Any, least: int = 0) -> int:
-    if not (is_number(value) and value >= least and float(value).is_integer()):
+def check_count(key: str, value: object, least: int = 0) -> int:
+    if not (is_whole(value) and value >= least):
         raise ValidationError(f"{key!r} must be a whole number of at least {least}, got {value!r}.")
     return int(value)
 
