@@ -9,7 +9,7 @@ from scipy.optimize import approx_fprime, lsq_linear
 from gpcore.blackbox.bounds import latin_hypercube, make_box
 from gpcore.particles import evolve
 from pybads.search import Domain, LocalModel, LocalShape, TrustRegion
-from pybads.search.local_model import ShapeObjective
+from pybads.search.shape import ShapeObjective
 from pybads.search.walls import behind_wall, learn_wall
 
 V = np.random.default_rng(0).normal(size=(25, 3))

@@ -24,7 +24,7 @@ from pybads.bads.options import check_options, engine_settings, with_defaults
 from pybads.bads.reporting import Reporter
 from pybads.bads.start import count_variables, first_log, given_start, random_start
 from pybads.bads.visited import Visited
-from pybads.engine import Engine, Iteration
+from pybads.engine import Ending, Engine, Iteration
 
 Function = Callable[[Array], object]
 
@@ -64,6 +64,8 @@ class BADS(Solver[Engine]):
     _kind = "BADS run"
     _log_vars: Sequence[int] = ()
     """Variables that a subclass wants searched in their logarithm, however narrow their range."""
+    _earlier: Sequence[Ending] | None = None
+    """Set by a subclass that arranges the restarts itself: how its other descents have ended."""
 
     def __init__(
         self,
@@ -309,7 +311,7 @@ class BADS(Solver[Engine]):
 
     def _new_engine(self) -> Engine:
         settings = engine_settings(self.options, self._chosen)
-        engine = Engine.start(self._to_internal(self._setup.x0), settings, self.rng)
+        engine = Engine.start(self._to_internal(self._setup.x0), settings, self.rng, self._earlier)
         self._adopt(engine)
         return engine
 

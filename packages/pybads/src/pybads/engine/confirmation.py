@@ -1,5 +1,11 @@
-"""The test that ends a descent."""
+"""The test that ends a descent: is the target as steep around the best point as the model believes?
 
+A model can be sure that nothing is left to gain only because it has never looked far along a shallow ridge.
+So the test steps along the softest directions, as far as it takes for a predicted rise well above the
+tolerance, and up to the bounds. A slope, or a ridge that is flatter than was thought, then fails to rise.
+"""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,57 +14,66 @@ from gpcore.records import record
 from gpcore.types import Array
 from pybads.search import Neighbourhood
 
-_LENGTHS = np.geomspace(1e-8, 0.5, 32)  # The steps from which a confirmation chooses.
+_RISE = 40  # The rise that each step is chosen for, in tolerances.
+_LEAST_SHARE = 0.5  # Of its predicted rise, that a step must show.
+_LENGTHS = np.geomspace(1e-8, 2, 48)  # The steps to choose from, up to the width of the plausible box.
 
 
-@record("pybads.Confirmation")
+@record("pybads.engine.Confirmation")
 @dataclass(frozen=True, eq=False)
 class Confirmation:
-    """A test of the model's claim that nothing is left to gain.
-
-    It takes one step along each principal direction, and one off each active bound, just long enough
-    for a predicted rise of twice the tolerance. A slope that matters would then upset the prediction.
-    """
+    """Points (m, D) around the best, their predicted rises above its value, and their round distances."""
 
     points: Array
     value: float
     rises: Array
+    lengths: Array
 
     @classmethod
-    def plan(cls, around: Neighbourhood, tol_fun: float, rng: np.random.Generator) -> "Confirmation":
-        """Choose the points, and predict how much higher than the best they are."""
-        D, model = len(around.centre), around.model
-        level = model.gap(model.posterior.mean(np.zeros((1, D))))
+    def plan(cls, around: Neighbourhood, tolerance: float, rng: np.random.Generator) -> "Confirmation":
+        """Choose a point in each direction to be tested. There may be none that is new."""
+        D, level = len(around.centre), around.model.mean_gap(np.zeros((1, len(around.centre))))
         steps, rises = [], []
         for ladder in _ladders(around, rng):
             V = around.feasible(ladder)
             V = V if np.any(V) else around.feasible(-ladder)
             if len(V):
-                predicted = model.gap(model.posterior.mean(V)) - level
-                rung = int(np.argmax(np.append(np.abs(predicted[:-1]) > 2 * tol_fun, True)))
+                predicted = around.model.mean_gap(V) - level
+                is_far_enough = np.abs(predicted) > _RISE * tolerance
+                rung = int(is_far_enough.argmax()) if is_far_enough.any() else -1
                 if around.is_new(V[rung]):
                     steps.append(V[rung])
                     rises.append(predicted[rung])
-        return cls(around.points(np.reshape(steps, (-1, D))), around.value, np.array(rises))
+        V = np.reshape(steps, (-1, D))
+        return cls(around.points(V), around.value, np.array(rises), around.lengths(V))
 
-    def holds(self, y: Array, tol_fun: float) -> bool:
-        """Return whether the values at the points are no gain, and close to those predicted."""
+    def holds(self, y: Array, tolerance: float) -> bool:
+        """Return whether the values at the points are no gain, and have risen about as predicted."""
         if len(y) < len(self.rises):
             return False
-        rises = y[: len(self.rises)] - self.value
-        with np.errstate(over="ignore"):
-            close = np.abs(rises - self.rises) < np.maximum(2 * tol_fun, np.abs(self.rises))
-        return bool(np.all(close & (rises > -tol_fun)))
+        least_rises = np.maximum(_LEAST_SHARE * self.rises - 2 * tolerance, -tolerance)
+        return bool(np.all(y[: len(self.rises)] > self.value + least_rises))
+
+    def longest_gain(self, y: Array) -> float:
+        """Return the length of the longest step that went down, or 0."""
+        n = min(len(y), len(self.lengths))
+        return float(self.lengths[:n][y[:n] < self.value].max(initial=0))
 
 
 def _ladders(around: Neighbourhood, rng: np.random.Generator) -> list[Array]:
-    """Return, for each direction to be tested, offsets along it of growing length."""
+    """Return offsets of growing length along each direction to be tested.
+
+    Those are the softer half of the principal directions, the way off each active bound, and each
+    discrete variable's two neighbours.
+    """
     D = len(around.centre)
     grid = np.zeros(D) if around.domain.grid is None else around.domain.grid
     sides = around.bound_sides(np.zeros(D)) * (grid == 0)
     face = around.face((sides != 0) | (grid > 0))
-    hessian = around.model.gradient_and_hessian(np.zeros(D))[1]
-    principal = (face @ np.linalg.eigh(face.T @ hessian @ face)[1]).T @ around.from_round
-    principal *= rng.choice([-1, 1], (len(principal), 1)) / np.linalg.norm(principal, axis=1, keepdims=True)
-    directions = [*principal, *np.diag(-sides)[sides != 0]]
+    curvatures, axes = np.linalg.eigh(face.T @ around.model.gradient_and_hessian(np.zeros(D))[1] @ face)
+    principal = (face @ axes).T @ around.shape.from_round
+    norms = np.linalg.norm(principal, axis=1)
+    softest = np.argsort(curvatures / norms**2)[: math.ceil(len(norms) / 2)]
+    principal *= (rng.choice([-1, 1], len(norms)) / norms)[:, None]
+    directions = [*principal[softest], *np.diag(-sides)[sides != 0]]
     return [*(_LENGTHS[:, None] * direction for direction in directions), *around.domain.grid_steps[:, None]]

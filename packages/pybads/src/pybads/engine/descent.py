@@ -1,7 +1,7 @@
-"""The phases of a descent to a local minimum: iterations of search steps, each followed by a poll.
+"""The phases of a descent to a local minimum.
 
-The poll at the coarsest mesh is always made, since it finds other basins that the model knows nothing
-of. Finer polls follow only when the search has failed, and give BADS a direct search's convergence.
+Each iteration has a few search steps, which trust the model. If they gain nothing, a poll follows, which
+does not. Once the model expects no gain, that claim is put to the test.
 """
 
 import math
@@ -10,56 +10,47 @@ import numpy as np
 
 from gpcore.types import Array
 from pybads.engine.confirmation import Confirmation
-from pybads.engine.progress import Descent, State
+from pybads.engine.progress import Descent, Poll, State
 from pybads.engine.state import Context, Step
-from pybads.engine.stopping import iteration_end, search_end
+from pybads.engine.stopping import descent_end
 from pybads.search import Neighbourhood, TrustRegion
 
-COARSE_MESH = 0.25
-"""Polls at a larger mesh size are made whatever the search has gained."""
-_WIDE_RADIUS = 0.1
-_BETA_WIDE, _BETA_NARROW = 2.0, 1.0  # SDs in the confidence bound, in a wider and a narrower region.
-_POLL_BETA = 3.0  # The model is sure of a point that it puts this many SDs above the best.
-_HIDDEN = 30  # The gain, in tolerances, that is assumed to lie behind a learned wall.
-_SAME = 0.25  # Points closer than this are in one basin.
-_ROUGH_GAINS = (30, 300)  # A descent that trails counts only gains of between these many tolerances.
+_SEARCH_BETA = 1.3  # SDs in the lower confidence bound.
+_POLL_BETA = 3.0  # A poll skips the points that the model puts this many SDs above the best.
+_QUIET_STEPS = 2  # Steps without an expected gain that call for a confirmation.
+# A descent that trails the best counts only gains above this many tolerances, and this share of its lag.
+_TRAILING_TOLERANCES, _TRAILING_SHARE = 30, 0.015
+_FAR_OUTSIDE = 2.0  # Gains beyond this, at the coarsest mesh, suggest that the plausible box is too narrow.
 
 
 def begin_descent(state: State, context: Context, descent: Descent | None = None) -> Step:
     """Begin a descent, by default from the best of all evaluations so far."""
-    state.descent = descent or Descent(TrustRegion.start(context.D))
+    state.descent = descent = descent or Descent(TrustRegion.start(context.D))
+    descent.n_seen = descent.first_row
     _take_in(state, context)
-    state.descent.values, state.descent.n_idle = [state.descent.value], 0
+    descent.values, descent.n_idle, descent.n_before = [descent.value], 0, context.n_rows
+    descent.n_explained = [0] * len(state.basins)
     return Step("search")
 
 
 def search(state: State, context: Context) -> Step:
     """Evaluate the minimum of the model's lower confidence bound within the trust region."""
     descent = state.descent
-    if descent.trails and _has_joined_leader(state, context):
-        descent.end = "known basin"
-        return Step("end_descent")
     if descent.n_searches >= context.settings.search_n_try:
         return Step("plan_poll")
     around = descent.fit(context)
     descent.rows = descent.rows[descent.region.worth_keeping(around)]
-    beta = _BETA_WIDE if descent.region.radius > _WIDE_RADIUS else _BETA_NARROW
-    proposal = descent.region.propose(around, context.rng, context.n_workers, beta)
-    descent.n_quiet = descent.n_quiet + 1 if proposal.gain < descent.tolerance else 0
-    descent.n_until_confirm -= 1
-    # A learned wall may hide a gain from the model, which then cannot confirm that none is left.
-    at_wall = around.is_open is not None
-    descent.gain = max(proposal.gain, _HIDDEN * descent.tolerance) if at_wall else proposal.gain
-    if end := search_end(descent, context):
-        descent.value_before_poll, descent.end = descent.value, end
-        _end_iteration(descent, context, "Confirm" if end == "confirmed" else "Stall")
-        return Step("end_descent")
-    descent.confirmed = False
+    proposal = descent.region.propose(around, context.rng, context.n_workers, _SEARCH_BETA)
+    # A learned wall may hide a gain from the model, which then cannot say that none is left.
+    is_quiet = proposal.gain < descent.tolerance and around.is_open is None
+    descent.n_quiet = descent.n_quiet + 1 if is_quiet else 0
+    descent.end = descent_end(descent, context)
+    if descent.end:
+        return _end_iteration(descent, context)
+    descent.is_confirmed = False
     descent.n_searches += max(len(proposal.points), 1)
-    stops_on_evidence = descent.tolerance <= context.tol_fun and context.settings.tol_stall_iters is None
-    if descent.n_quiet >= 2 and descent.n_until_confirm <= -2 and stops_on_evidence and not at_wall:
+    if descent.n_quiet >= _QUIET_STEPS and descent.is_precise and context.settings.tol_stall_iters is None:
         descent.confirmation = Confirmation.plan(around, descent.tolerance, context.rng)
-        descent.n_until_confirm = context.D
         if len(descent.confirmation.points):
             return Step("confirm", descent.confirmation.points)
     return Step("resize_region", proposal.points)
@@ -72,35 +63,36 @@ def resize_region(state: State, context: Context) -> Step:
 
 
 def confirm(state: State, context: Context) -> Step:
-    """Compare the values around the best point with those that the model predicted."""
+    """Judge the values around the best point. A long step that gained reopens the trust region."""
     descent, y = state.descent, _take_in(state, context)
     assert descent.confirmation is not None
-    descent.confirmed = descent.confirmation.holds(y, descent.tolerance)
+    descent.is_confirmed = descent.confirmation.holds(y, descent.tolerance)
+    descent.region.widen_to(descent.confirmation.longest_gain(y))
     return Step("search")
 
 
 def plan_poll(state: State, context: Context) -> Step:
-    """List the points of this iteration's poll, unless the search has made it needless."""
+    """List the points of this iteration's poll, unless the search has gained or need not be precise."""
     descent, settings = state.descent, context.settings
-    descent.value_before_poll = descent.value
-    is_coarse = descent.mesh_size > COARSE_MESH
-    if descent.value < descent.values[-1] - descent.tolerance and not is_coarse:
-        return _end_iteration(descent, context, "Skip")
-    screened = not (is_coarse or settings.complete_poll or settings.search_n_try == 0)
-    descent.untried = axis_poll(descent.fit(context), descent.mesh_size, screened=screened)
+    trusts_search = settings.search_n_try > 0
+    if _has_gained(descent, descent.values[-1]) or (trusts_search and not descent.is_precise):
+        return _end_iteration(descent, context)
+    screened = trusts_search and not settings.complete_poll
+    descent.poll = Poll(axis_poll(descent.fit(context), descent.mesh_size, screened=screened), descent.value)
     return Step("poll")
 
 
 def poll(state: State, context: Context) -> Step:
     """Evaluate the poll's next point. Evaluations are costly, so the first gain ends the poll."""
-    descent, complete = state.descent, context.settings.complete_poll
-    _take_in(state, context, may_idle=descent.mesh_size <= COARSE_MESH)
-    has_gained = descent.value < descent.value_before_poll - descent.tolerance
-    if not len(descent.untried) or (has_gained and not complete):
+    descent, is_complete = state.descent, context.settings.complete_poll
+    assert descent.poll is not None
+    _take_in(state, context)
+    untried = descent.poll.untried
+    if not len(untried) or (_has_gained(descent, descent.poll.value) and not is_complete):
         return _end_iteration(descent, context)
-    n = len(descent.untried) if complete else context.n_workers
-    points, descent.untried = descent.untried[:n], descent.untried[n:]
-    return Step("poll", context.unknown(points))
+    n = len(untried) if is_complete else context.n_workers
+    descent.poll.untried = untried[n:]
+    return Step("poll", context.unknown(untried[:n]))
 
 
 def axis_poll(around: Neighbourhood, mesh_size: float, *, screened: bool) -> Array:
@@ -113,66 +105,60 @@ def axis_poll(around: Neighbourhood, mesh_size: float, *, screened: bool) -> Arr
     V = around.domain.feasible(around.centre + np.vstack([axes, -axes])) - around.centre
     if not len(V):
         return V
-    bounds = around.lower_bound(V, _POLL_BETA)
+    bounds = around.model.lower_bound(V, _POLL_BETA)
     order = np.argsort(bounds)
     return around.points(V[order[bounds[order] < 0] if screened else order])
 
 
-def _take_in(state: State, context: Context, may_idle: bool = True) -> Array:
+def _take_in(state: State, context: Context) -> Array:
     """Add the new evaluations to the descent's own, and return their values."""
-    descent, y = state.descent, context.data.y[state.descent.n_seen :]
+    descent, new = state.descent, context.data[state.descent.n_seen :]
     descent.rows = np.concatenate([descent.rows, np.arange(descent.n_seen, context.n_rows)])
-    descent.n_seen, descent.value = context.n_rows, float(np.fmin.reduce(y, initial=descent.value))
-    rounding = 4 * math.ulp(descent.value)
-    descent.tolerance = max(state.tol_fun, state.noise.least_gain(context), rounding)
-    behind = descent.value - state.settled_value
-    descent.trails = descent.first_row > 0 and behind >= -descent.tolerance
-    if descent.trails:
-        least, most = (n * state.tol_fun for n in _ROUGH_GAINS)
-        descent.tolerance = max(descent.tolerance, least, min(0.01 * behind, most))
-    if may_idle:
-        descent.n_idle += math.sqrt(len(y))  # The points of one batch cannot build on each other.
-    if descent.value < descent.reference - descent.tolerance:
-        descent.reference, descent.n_idle = descent.value, 0
-    return y
+    descent.n_seen, descent.value = context.n_rows, float(np.fmin.reduce(new.y, initial=descent.value))
+
+    noise_gain, rounding = state.noise.least_gain(context), 4 * math.ulp(descent.value)
+    descent.tolerance = max(state.tol_fun, noise_gain, rounding)
+    lag = descent.value - state.value_to_beat
+    trails = lag >= -descent.tolerance
+    descent.is_precise = not (trails or noise_gain)
+    if trails:
+        descent.tolerance = max(
+            descent.tolerance, _TRAILING_TOLERANCES * state.tol_fun, _TRAILING_SHARE * lag
+        )
+
+    for i, basin in enumerate(state.basins[: len(descent.n_explained)]):
+        for u, y in zip(new.U, new.y.tolist(), strict=True):
+            is_inside = trails and descent.value > basin.value and basin.explains(u, y, context.domain)
+            descent.n_explained[i] = descent.n_explained[i] + 1 if is_inside else 0
+
+    descent.n_idle += math.sqrt(len(new))  # The points of one batch cannot build on each other.
+    if _has_gained(descent, descent.idle_value):
+        descent.idle_value, descent.n_idle = descent.value, 0
+    return new.y
 
 
-def _has_joined_leader(state: State, context: Context) -> bool:
-    descent, U = state.descent, context.data.U
-    leader = context.best_row(np.arange(descent.first_row))
-    offset = context.domain.offsets(U[context.best_row(descent.rows)], U[leader])
-    if state.patch is not None:
-        return bool(np.abs(np.linalg.solve(state.patch, offset)).max() < _SAME)
-    is_level = descent.value - state.settled_value < 3 * descent.tolerance
-    return bool(np.abs(offset).max() < _SAME or (is_level and descent.mesh_size <= COARSE_MESH))
+def _has_gained(descent: Descent, earlier_value: float) -> bool:
+    return descent.value < earlier_value - descent.tolerance
 
 
-def _end_iteration(descent: Descent, context: Context, action: str = "") -> Step:
-    search_gained = descent.value_before_poll < descent.values[-1] - descent.tolerance
-    poll_gained = descent.value < descent.value_before_poll - descent.tolerance
-    is_implausible = np.abs(context.data.U[context.best_row(descent.rows)]).max() > 2
-    overflowed = bool(descent.mesh_size == 1 and is_implausible and (search_gained or poll_gained))
-    if poll_gained:
+def _end_iteration(descent: Descent, context: Context) -> Step:
+    """Resize the mesh, and report the iteration."""
+    has_gained = _has_gained(descent, descent.values[-1])
+    is_far_outside = np.abs(context.data.U[context.best_row(descent.rows)]).max() > _FAR_OUTSIDE
+    overflowed = bool(descent.mesh_size == 1 and is_far_outside and has_gained)
+    if descent.poll and _has_gained(descent, descent.poll.value):
         method, descent.mesh_size = "Successful poll", min(2 * descent.mesh_size, 1.0)
-        descent.region.radius = max(descent.region.radius, descent.mesh_size / 2)
-    elif search_gained and action:
+        descent.region.widen_to(descent.mesh_size / 2)
+    elif has_gained:
         method = "Successful search (GP)"
-        descent.mesh_size = max(descent.mesh_size, _mesh_within(descent.region.radius))
+        descent.mesh_size /= 2 if descent.region.radius < descent.mesh_size / 4 else 1
     else:
-        method, descent.mesh_size = "Refine grid", _refined_mesh(descent, context)
-    context.report(descent.mesh_size, method, action, descent.region.shape, overflowed)
+        # The mesh may shrink twice as fast to catch up with the trust region.
+        hurries = context.settings.accelerate_mesh and descent.region.radius < descent.mesh_size / 2
+        method, descent.mesh_size = "Refine grid", descent.mesh_size / (4 if hurries else 2)
     descent.values.append(descent.value)
-    descent.n_searches = 0
-    descent.end = descent.end or iteration_end(descent, context)
+    descent.n_searches, descent.poll = 0, None
+    descent.end = descent.end or descent_end(descent, context)
+    action = {"confirmed": "Confirm", "stalled": "Stall", "joined": "Known basin"}.get(descent.end or "", "")
+    context.report(descent.mesh_size, method, action, descent.region.shape, overflowed)
     return Step("end_descent" if descent.end else "search")
-
-
-def _refined_mesh(descent: Descent, context: Context) -> float:
-    if not (context.settings.accelerate_mesh and context.settings.search_n_try):
-        return descent.mesh_size / 2
-    return min(descent.mesh_size / 2, max(_mesh_within(descent.region.radius), descent.mesh_size / 4))
-
-
-def _mesh_within(radius: float) -> float:
-    """The largest mesh size, a power of 2, that is not coarse and fits in the trust region."""
-    return float(min(2 ** np.floor(np.log2(radius)), COARSE_MESH))

@@ -17,6 +17,9 @@ _FEWEST_USABLE = 3
 
 def design(state: State, context: Context) -> Step:
     """Evaluate the start and a Latin hypercube. Known points count towards it if they are spread out."""
+    if state.endings and not context.n_rows:  # The run is a restart that others have arranged.
+        state.tol_fun = context.settings.tol_fun or DEFAULT_TOL_FUN
+        return Step("restart")
     start = state.noise_test.first_points(state.u0, context)
     n_known = _n_usable(context) if is_spread(context.data.U) else 0
     per_axis = _NOISY_PER_AXIS if state.noise_test.noisy else _PER_AXIS
@@ -37,7 +40,8 @@ def extend_design(state: State, context: Context) -> Step:
 
 def begin(state: State, context: Context) -> Step:
     """Set the tolerance, and begin the search from all evaluations so far."""
-    state.tol_fun = context.settings.tol_fun or _tolerance_for(context.data.y)
+    state.unit = _unit_for(context.data.y)
+    state.tol_fun = context.settings.tol_fun or DEFAULT_TOL_FUN * state.unit
     if not context.history:
         context.report(1.0, "Initial mesh", "Initial points")
     return Step("measure_noise") if state.noise_test.noisy else begin_descent(state, context)
@@ -47,11 +51,11 @@ def _n_usable(context: Context) -> int:
     return int(np.sum(~behind_wall(context.data.y)))
 
 
-def _tolerance_for(y: Array) -> float:
-    """The default suits log-likelihoods. Values that differ far less must be in other units."""
+def _unit_for(y: Array) -> float:
+    """The defaults suit log-likelihoods. Values that differ far less must be in other units."""
     levels = np.unique(y[~behind_wall(y)])
     spread = float(levels[-1] / 2 - levels[0] / 2) * 2
-    return DEFAULT_TOL_FUN if not 0 < spread < 1 else DEFAULT_TOL_FUN * max(spread**2, 1e-3 * spread)
+    return max(spread**2, DEFAULT_TOL_FUN * spread) if 0 < spread < 1 else 1.0
 
 
 def spread_points(n: int, anchor: Array, context: Context) -> Array:

@@ -1,6 +1,6 @@
 """The one loop of a run: decide whether to stop, and if not, run the next phase."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +9,7 @@ from gpcore.blackbox import Evaluations
 from gpcore.records import record
 from gpcore.types import Array
 from pybads.engine import descent, design, noisy, restart, review
+from pybads.engine.basins import Ending
 from pybads.engine.noise_test import NoiseTest
 from pybads.engine.progress import State
 from pybads.engine.state import Context, Estimate, Iteration, Settings, Step, Stop
@@ -18,7 +19,7 @@ from pybads.search import Domain
 _OWN_PHASES = (
     *(design.design, design.extend_design, design.begin),
     *(descent.search, descent.resize_region, descent.confirm, descent.plan_poll, descent.poll),
-    *(restart.end_descent, review.review, restart.choose_restart, restart.descend_again),
+    *(restart.end_descent, review.review, restart.choose_restart, restart.restart, restart.descend_again),
 )
 PHASES: dict[str, Callable[[State, Context], Step]] = {
     **{phase.__name__: phase for phase in _OWN_PHASES},
@@ -44,9 +45,11 @@ class Engine:
     """It holds the user's functions, and so is not stored."""
 
     @classmethod
-    def start(cls, u0: Array, settings: Settings, rng: np.random.Generator) -> "Engine":
-        """Return an engine that has seen nothing."""
-        return cls(State.start(u0, NoiseTest(settings.noisy)), settings, rng)
+    def start(
+        cls, u0: Array, settings: Settings, rng: np.random.Generator, earlier: Sequence[Ending] | None = None
+    ) -> "Engine":
+        """Return an engine that has seen nothing. With ``earlier`` descents, even none, it makes just one."""
+        return cls(State.start(u0, NoiseTest(settings.noisy), earlier), settings, rng)
 
     def confine_to(self, domain: Domain) -> None:
         """Say where the search may go."""
@@ -81,8 +84,9 @@ class Engine:
 
     def search_afresh(self) -> None:
         """Forget all but the evaluations and whether they are noisy, and search on from them."""
-        phase = self.state.phase if self.state.phase in _OPENING else "begin"
-        self.state = State.start(self.state.u0, self.state.noise_test, phase)
+        old = self.state
+        self.state = State.start(old.u0, old.noise_test)
+        self.state.phase = old.phase if old.phase in _OPENING else "begin"
         self.stop, self.n_final = None, 0
 
     def stop_early(self) -> None:

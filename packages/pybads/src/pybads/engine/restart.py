@@ -1,62 +1,82 @@
-"""What follows a descent: a review if the target is rough, and a restart if the end is in doubt."""
+"""What follows a descent: a review if the target is rough, and restarts while the answer is in doubt."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from pybads.engine.descent import COARSE_MESH, begin_descent
+from pybads.engine.basins import Basin, Ending, n_restarts_due, restart_point
+from pybads.engine.descent import begin_descent
 from pybads.engine.design import spread_points
-from pybads.engine.progress import Descent, State
+from pybads.engine.progress import PATIENCE, Descent, State
 from pybads.engine.review import begin_review, needs_review
 from pybads.engine.state import Context, Step
-from pybads.search import LocalShape, TrustRegion
+from pybads.search import TrustRegion
 
-_IMPLAUSIBLE = 1.1  # The plausible box ends at 1.
-_FAR_TIE, _WIDE_PATCH = 0.75, 0.15  # Either a tie this far away, or a patch this wide, shows a plateau.
+_WIDE = 0.55  # A standard error beyond this marks a poorly fixed variable. The plausible box is 2 wide.
+_USUAL_COST = 13  # A descent on a nearly quadratic target takes under D (D + this) evaluations.
+_FIRST_STEP, _RADIUS = 0.3, 0.6  # Of a restart.
+_PLATEAU_PER_AXIS = 12
 
 
 def end_descent(state: State, context: Context) -> Step:
-    """Note where the descent has ended, and review it if the target looks rough."""
+    """Note how the descent has ended, and review that if the target looks rough."""
     descent = state.descent
-    if not descent.trails:
-        state.settled_value, state.leader_end = descent.value, descent.end
-    if descent.end == "known basin" and state.patch is None:
-        state.n_restarts_left = 0  # Two descents from afar agree.
+    is_best = descent.value < state.value_to_beat
+    if is_best:
+        state.mesh_ran_out = descent.end == "tol_mesh"
+    ending = _ending(state, context)
+    if state.review is None:
+        state.endings.append(ending)
+    elif is_best:  # A descent after a review only improves on the one that was reviewed.
+        state.endings[-1] = replace(ending, start=state.endings[-1].start)
+    state.review = None
     return begin_review(state, context) if needs_review(state, context) else Step("choose_restart")
 
 
+def _ending(state: State, context: Context) -> Ending:
+    """A minimum is in doubt if it is wide, or was slow to reach. Nearly all that prove local are so."""
+    descent, start = state.descent, context.data.U[state.descent.first_row].copy()
+    if descent.end == "joined":
+        return Ending(state.basins[int(np.argmax(descent.n_explained))].value, joined=True, start=start)
+    basin = Basin.around(descent.fit(context))
+    is_slow = context.n_rows - descent.n_before > context.D * (context.D + _USUAL_COST)
+    in_doubt = is_slow or basin.width(context.domain, state.unit) > _WIDE
+    return Ending(descent.value, in_doubt, start=start, basin=basin)
+
+
 def choose_restart(state: State, context: Context) -> Step:
-    """Evaluate the first points of a restart, if the answer is in doubt."""
-    best = context.best_row()
-    if context.data.y[best] < state.settled_value - max(state.tol_fun, state.noise.least_gain(context)):
-        return begin_descent(state, context, _descent(state, context, 0))  # A review's lucky find.
-    u = context.data.U[best]
-    periodic = False if context.domain.periods is None else context.domain.periods > 0
-    implausible = np.any((np.abs(u) > _IMPLAUSIBLE) & ~np.asarray(periodic))
-    on_plateau = _is_on_plateau(state, context)
-    if not (state.n_restarts_left and (implausible or on_plateau)):
-        return Step("smooth" if state.noise_test.noisy else "done")
-    state.patch, state.first_row = None, context.n_rows
-    state.n_restarts_left -= 1
-    n = 20 + 5 * context.D if on_plateau else 3 + 2 * context.D
-    return Step("descend_again", spread_points(context.whole_batches(n), u, context))
+    """Restart if the policy calls for it. Otherwise the descents are over."""
+    unit = max(state.unit, 10 * state.noise.least_gain(context))
+    if (
+        state.n_restarts_left
+        and context.settings.search_n_try
+        and n_restarts_due(state.endings, PATIENCE, unit)
+    ):
+        state.n_restarts_left -= 1
+        return Step("restart")
+    return Step("smooth" if state.noise_test.noisy else "done")
+
+
+def restart(state: State, context: Context) -> Step:
+    """Evaluate a point where no descent has been and a few beside it, for a descent in the best's metric."""
+    domain, rng = context.domain, context.rng
+    start = restart_point(state.endings, len(state.endings) - 1, domain, rng)
+    start = start if len(start) else spread_points(1, state.u0, context)
+    nudges = rng.uniform(-_FIRST_STEP, _FIRST_STEP, (context.whole_batches(2) - 1, context.D))
+    points = context.unknown(np.vstack([start, domain.feasible(start + nudges)]) if len(start) else start)
+    if np.sum(context.data.y == state.value_to_beat) > context.D:  # A plateau gives a descent no hint.
+        points = spread_points(context.whole_batches(_PLATEAU_PER_AXIS * context.D), state.u0, context)
+    best = min(state.basins, key=lambda basin: basin.value, default=None)
+    region = TrustRegion.start(context.D, _RADIUS, None if best is None else best.metric)
+    state.descent = Descent(region, context.n_rows)
+    return Step("descend_again", points)
 
 
 def descend_again(state: State, context: Context) -> Step:
-    """Descend from the best of the fresh points, knowing no others."""
-    if np.isnan(context.data.y[state.first_row :]).all():
-        return Step("choose_restart")
-    return begin_descent(state, context, _descent(state, context, state.first_row))
-
-
-def _descent(state: State, context: Context, first_row: int) -> Descent:
-    if state.patch is None:
-        return Descent(TrustRegion.start(context.D), n_seen=first_row, first_row=first_row)
-    radius = float(np.exp(np.linalg.slogdet(state.patch)[1] / context.D))
-    region = TrustRegion(LocalShape(np.linalg.inv(state.patch) / np.sqrt(context.D)), radius)
-    return Descent(region, n_seen=first_row, first_row=first_row, mesh_size=min(radius, COARSE_MESH))
-
-
-def _is_on_plateau(state: State, context: Context) -> bool:
-    U, y, best = context.data.U, context.data.y, context.best_row()
-    is_far = np.abs(context.domain.offsets(U, U[best])).max(axis=1) > _FAR_TIE
-    is_wide = state.patch is not None and np.linalg.norm(state.patch, 2) > _WIDE_PATCH
-    return bool(is_wide or np.any(is_far & (y < y[best] + 0.01 * context.tol_fun)))
+    """Begin the descent that has been prepared, unless the target failed at all of its first points."""
+    if not np.isnan(context.data.y[state.descent.first_row :]).all():
+        if not context.history:
+            context.report(1.0, "Initial mesh", "Initial points")
+        return begin_descent(state, context, state.descent)
+    state.review = None
+    return Step("extend_design" if np.isnan(context.data.y).all() else "choose_restart")

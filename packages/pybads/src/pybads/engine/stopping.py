@@ -3,7 +3,9 @@
 from pybads.engine.progress import Descent, End, State
 from pybads.engine.state import Context, Stop
 
-_ROOM = 1 / 30  # The share of the spread of the lowest values that may be left to gain.
+_IDLE_BASE, _IDLE_PER_AXIS = 6, 4  # A descent has stalled after this many evaluations without a gain.
+_QUIET_IF_IMPRECISE = 4  # The steps without an expected gain that end a descent that need not be precise.
+_EXPLAINED_BASE = 2  # This many evaluations in a row, and one for each axis, show that a basin is known.
 
 
 def stop_reason(state: State, context: Context, n_spare: int) -> Stop | None:
@@ -11,7 +13,7 @@ def stop_reason(state: State, context: Context, n_spare: int) -> Stop | None:
     if state.phase == "done":
         if context.domain.allows is not None and (context.data.U[0] == context.data.U).all():
             return "infeasible"
-        return "tol_mesh" if state.leader_end == "tol_mesh" and not state.noise_test.noisy else "tol_fun"
+        return "tol_mesh" if state.mesh_ran_out and not state.noise_test.noisy else "tol_fun"
     if n_spare <= 0:
         return "max_fun_evals"
     if len(context.history) > context.settings.max_iter:
@@ -19,35 +21,25 @@ def stop_reason(state: State, context: Context, n_spare: int) -> Stop | None:
     return None
 
 
-def search_end(descent: Descent, context: Context) -> End | None:
-    """End on evidence, or, where the model cannot be trusted, after long enough without a gain."""
-    if descent.tolerance > context.tol_fun:
-        patience = 4.0 + 2 * context.D
-        is_spent = descent.n_quiet >= 2 + context.D / 2 or descent.n_idle > patience
-        has_stalled = is_spent and (_room(descent, context) < 3 or descent.n_idle > 5 * patience)
-        return "stalled" if has_stalled else None
-    if context.settings.tol_stall_iters is not None:
-        return None
-    if descent.confirmed and descent.gain < descent.tolerance:
-        return "confirmed"
-    patience = 6 + 2.5 * context.D
-    if descent.n_idle > patience:
-        room = max(descent.gain / descent.tolerance, _room(descent, context))
-        patience *= 1 if room < 10 else 2 if room < 100 else 5
-    return "stalled" if descent.n_idle > patience else None
+def descent_end(descent: Descent, context: Context) -> End | None:
+    """Return why a descent ends now, if it does.
 
-
-def iteration_end(descent: Descent, context: Context) -> End | None:
-    """Apply the limits that the user can set."""
-    window = int(min(context.settings.tol_stall_iters or 3 * (4 + context.D // 2), len(descent.values)))
-    if descent.mesh_size < context.settings.tol_mesh:
+    It ends on evidence or, where no model fits, as at a kink, after long enough without a gain. A user who
+    sets ``tol_stall_iters`` gets that test in place of both.
+    """
+    settings = context.settings
+    has_stalled = descent.n_idle > _IDLE_BASE + _IDLE_PER_AXIS * context.D
+    if descent.mesh_size < settings.tol_mesh:
         return "tol_mesh"
-    if len(descent.values) > window and descent.values[-1 - window] - descent.value < descent.tolerance:
-        return "tol_stall_iters"
-    return None
-
-
-def _room(descent: Descent, context: Context) -> float:
-    """Return how many tolerances may be left to gain, to judge by the spread of the lowest points."""
-    lowest = context.distinct_values(descent.rows)[: context.D + 2]
-    return float(lowest[-1] / 2 - lowest[0] / 2) * _ROOM / descent.tolerance
+    if max(descent.n_explained, default=0) >= _EXPLAINED_BASE + context.D:
+        return "joined"
+    if not descent.is_precise:
+        return "stalled" if has_stalled or descent.n_quiet >= _QUIET_IF_IMPRECISE else None
+    if settings.tol_stall_iters is not None:
+        if len(descent.values) <= settings.tol_stall_iters:
+            return None
+        gain = descent.values[-1 - int(settings.tol_stall_iters)] - descent.value
+        return "tol_stall_iters" if gain < descent.tolerance else None
+    if descent.is_confirmed and descent.n_quiet:
+        return "confirmed"
+    return "stalled" if has_stalled and settings.search_n_try else None

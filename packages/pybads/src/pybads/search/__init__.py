@@ -11,7 +11,8 @@ Points are in coordinates where the plausible box is about [-1, 1]^D.
 """
 
 from pybads.search.domain import Domain
-from pybads.search.local_model import LocalModel, LocalShape
+from pybads.search.local_model import LocalModel
+from pybads.search.shape import LocalShape
 from pybads.search.trust_region import Neighbourhood, Proposal, TrustRegion
 
 __all__ = ["Domain", "LocalModel", "LocalShape", "Neighbourhood", "Proposal", "TrustRegion"]

@@ -2,46 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from gpcore.types import Array
 from pybads.search.domain import Domain
 from pybads.search.local_model import LocalModel
+from pybads.search.shape import LocalShape
 
 
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
-    """All that a step is chosen from. Offsets ``V`` (m, D) are from ``centre``.
-
-    *Round* coordinates are the metric's, scaled to keep volumes. In them the trust region is a ball.
-    """
+    """All that a step is chosen from. Offsets ``V`` (m, D) are from ``centre``."""
 
     centre: Array
     value: float
+    shape: LocalShape
     model: LocalModel
     domain: Domain
     seen: Array
     """Offsets of all evaluated points."""
     is_open: Callable[[Array], Array] | None
     """Which offsets lie on this side of the walls, if there are any nearby."""
-
-    @cached_property
-    def metric_scale(self) -> float:
-        """The metric's distance for a unit of round distance."""
-        matrix = self.model.posterior.model.metric.matrix
-        return float(np.exp(np.linalg.slogdet(matrix)[1] / len(matrix)))
-
-    @cached_property
-    def to_round(self) -> Array:
-        """``V @ to_round`` are round coordinates."""
-        return self.model.posterior.model.metric.matrix.T / self.metric_scale
-
-    @cached_property
-    def from_round(self) -> Array:
-        """The inverse of ``to_round``."""
-        return np.linalg.inv(self.to_round)
 
     @property
     def constrained(self) -> bool:
@@ -54,11 +36,11 @@ class Neighbourhood:
 
     def face(self, held: Array) -> Array:
         """Return orthonormal columns, in round coordinates, for the moves that keep these variables."""
-        return np.linalg.qr(self.to_round[~held].T)[0] if held.any() else np.eye(len(held))
+        return np.linalg.qr(self.shape.to_round[~held].T)[0] if held.any() else np.eye(len(held))
 
     def lengths(self, V: Array) -> Array:
         """Return the round lengths of offsets."""
-        return np.sqrt(np.sum((V @ self.to_round) ** 2, axis=-1))
+        return np.sqrt(((V @ self.shape.to_round) ** 2).sum(axis=-1))
 
     def feasible(self, V: Array) -> Array:
         """Return the offsets moved into the bounds, without those that are forbidden or behind a wall."""
@@ -76,7 +58,7 @@ class Neighbourhood:
             return False
         return bool(np.abs(self.domain.offsets(self.seen, v)).max(axis=1).min() > 1e-11)
 
-    def lower_bound(self, V: Array, beta: float) -> Array:
-        """Return the model's mean less ``beta`` of its SDs."""
-        mean, variance = self.model.posterior.predict(V)
-        return mean - beta * np.sqrt(variance)
+    def derivatives(self) -> tuple[Array, Array]:
+        """Return the target's gradient and Hessian at the centre, according to the model."""
+        metric, (gradient, hessian) = self.model.metric, self.model.gradient_and_hessian(0 * self.centre)
+        return self.model.slope * (gradient @ metric), self.model.slope * (metric.T @ hessian @ metric)

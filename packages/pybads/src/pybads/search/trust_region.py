@@ -8,14 +8,17 @@ from gpcore.posterior import Lookahead
 from gpcore.records import record
 from gpcore.types import Array
 from pybads.search.domain import Domain
-from pybads.search.local_model import LocalModel, LocalShape, learn_shape
+from pybads.search.local_model import LocalModel
 from pybads.search.neighbourhood import Neighbourhood
+from pybads.search.shape import LocalShape, learn_shape
 from pybads.search.subproblem import search_ball
 from pybads.search.walls import behind_wall, learn_wall
 
-_MAX_RADIUS = 2.0
+_FIRST_RADIUS, _MAX_RADIUS = 0.8, 2.0
 _KEEP, _GROW = 0.9, 1.4  # After a gain, the radius is at least these multiples of itself and of the step.
 _SHRINK, _SHRINK_AFTER_SHORT_STEP = 0.6, 0.85
+_SHORT_STEP = 0.3  # As a share of the radius.
+_BATCH_SPACING = 0.2  # The least distance between points of a batch, as a share of their steps.
 _N_BASE, _N_PER_AXIS = 14, 6  # The points that the model sees.
 _NEW_POINTS_PER_AXIS = 0.5  # Between updates of the shape.
 _N_FIRST_UPDATES = 3
@@ -36,7 +39,7 @@ class TrustRegion:
     """An ellipsoid of the metric's shape around the best point, with the volume of a ball of ``radius``."""
 
     shape: LocalShape
-    radius: float = 0.8
+    radius: float = _FIRST_RADIUS
     n_learned: int = 0
     """How many points there were when the shape was last learned."""
     value: float = np.inf
@@ -44,16 +47,26 @@ class TrustRegion:
     max_radius: float = _MAX_RADIUS
 
     @classmethod
-    def start(cls, D: int, radius: float = 0.8) -> "TrustRegion":
-        """Return a round region that knows nothing of the target."""
-        return cls(LocalShape(np.eye(D) / np.sqrt(D)), radius)
+    def start(cls, D: int, radius: float = _FIRST_RADIUS, metric: Array | None = None) -> "TrustRegion":
+        """Return a region that knows nothing of the target but, perhaps, the proportions of a metric."""
+        proportions = np.eye(D) if metric is None else LocalShape(metric).to_round.T
+        return cls(LocalShape(proportions / np.sqrt(D)), radius)
+
+    @classmethod
+    def spanning(cls, axes: Array) -> "TrustRegion":
+        """Return the region whose axes are the columns of ``axes`` (D, D)."""
+        return cls(LocalShape(np.linalg.inv(axes) / np.sqrt(len(axes))), LocalShape(axes).size)
+
+    def widen_to(self, radius: float) -> None:
+        """Make room for steps of this length."""
+        self.radius = max(self.radius, min(radius, self.max_radius))
 
     def fit(self, U: Array, y: Array, domain: Domain) -> Neighbourhood:
         """Model the target around the best of the points ``U`` (n, D). ``y`` is NaN where it failed."""
         D, blocked = U.shape[1], behind_wall(y)
         best = int(np.where(blocked, np.inf, y).argmin())
         V, size = domain.offsets(U, U[best]), _N_BASE + _N_PER_AXIS * D
-        nearest = np.argsort(np.sum((V @ self.shape.metric.T) ** 2, axis=1))
+        nearest = ((V @ self.shape.metric.T) ** 2).sum(axis=1).argsort()
         rows = nearest[~blocked[nearest]][:size]
         gaps = 2 * np.minimum(y[rows] / 2 - y[best] / 2, 1e290)
         if len(y) - self.n_learned >= max(1, _NEW_POINTS_PER_AXIS * D):
@@ -62,9 +75,8 @@ class TrustRegion:
             self.n_learned = len(y)
         near = nearest[:size]
         is_open = learn_wall(V[near], blocked[near]) if blocked[near].any() else None
-        return Neighbourhood(
-            U[best], float(y[best]), LocalModel(self.shape, V[rows], gaps), domain, V, is_open
-        )
+        model = LocalModel(self.shape, V[rows], gaps)
+        return Neighbourhood(U[best], float(y[best]), self.shape, model, domain, V, is_open)
 
     def worth_keeping(self, around: Neighbourhood) -> Array:
         """Return the rows that a long search should pass to the next fit, so that its cost stays level."""
@@ -91,7 +103,7 @@ class TrustRegion:
         improved = bool(np.any(y < self.value))
         if improved:
             self.radius = min(max(_KEEP * self.radius, _GROW * self.step_length), self.max_radius)
-        elif self.step_length > 0.3 * self.radius:
+        elif self.step_length > _SHORT_STEP * self.radius:
             self.radius *= _SHRINK ** np.sqrt(max(len(y), 1) / max(1, len(self.shape.metric) / 2))
         else:  # A short step says little about the region's edge.
             self.radius *= _SHRINK_AFTER_SHORT_STEP
@@ -107,7 +119,9 @@ def _choose_batch(around: Neighbourhood, ranked: Array, n: int, beta: float) -> 
     distinct = np.ones(len(ranked), dtype=bool)
     while len(chosen) < n:
         lookahead.observe(chosen[-1])
-        distinct &= around.lengths(ranked - ranked[chosen[-1]]) > 0.2 * around.lengths(ranked[chosen[-1]])
+        distinct &= around.lengths(ranked - ranked[chosen[-1]]) > _BATCH_SPACING * around.lengths(
+            ranked[chosen[-1]]
+        )
         order = np.argsort(lookahead.mean - (beta + len(chosen) / 2) * np.sqrt(lookahead.variance))
         following = next((int(i) for i in order[distinct[order]] if around.is_new(ranked[i])), None)
         if following is None:
