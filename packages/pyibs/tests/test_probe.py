@@ -5,7 +5,7 @@ import pytest
 from scipy.signal import lfilter
 from scipy.special import expit
 
-from pyibs import Likelihood, _probe
+from pyibs import IBSSamplingError, Likelihood, _probe
 
 X = np.resize([-1.0, -0.3, 0.4, 1.2], 60)
 DATA = {"x": X, "y": X > 0}
@@ -66,3 +66,9 @@ def test_p_values_of_valid_simulators_are_no_smaller_than_chance(kind):
         for _ in range(100)
     ]
     assert all(sum(test[fault] < 0.04 for test in tests) <= 10 for fault in tests[0])
+
+
+def test_noise_that_is_stored_for_each_trial_is_named():
+    likelihood = Likelihood(lambda p, rows, rng: rows["x"] + STORED[rows["trial"]] > 0, "y", max_iter=1000)
+    with pytest.raises(IBSSamplingError, match="stored or seeded trial by trial"):
+        likelihood.spawn(0)({}, DATA | {"trial": np.arange(60)})

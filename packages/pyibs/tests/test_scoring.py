@@ -115,3 +115,10 @@ def test_the_cost_is_forecast_by_measuring_or_extrapolating(monkeypatch, seconds
     assert least / 2 < cost.draws < 2.5 * least
     assert cost.fit_seconds == tuple(n * cost.seconds for n in cost.fit_evaluations)
     assert f"{cost.draws:,} simulated trials" in str(cost)
+
+
+def test_a_polars_column_that_nothing_reads_can_hold_anything():
+    pl = pytest.importorskip("polars")
+    data = pl.DataFrame(DATA).with_columns(pl.Series("notes", [object() for _ in X], dtype=pl.Object))
+    likelihood = Likelihood(decide, "yes", design="x")
+    assert likelihood.spawn(0)(P, data) == likelihood.spawn(0)(P, DATA)

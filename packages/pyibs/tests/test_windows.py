@@ -200,7 +200,9 @@ def test_automatic_windows_depend_on_the_data_alone():
     data = pd.DataFrame(trials(300)).astype({"choice": float})
     scored = Likelihood(timed, ["choice", "rt"], tolerance="auto").scored(data)
     other = Likelihood(lambda p, rows, rng: None, ["rt", "choice"], design=[], tolerance={"rt": "auto"})
-    reordered = data.sort_values("rt").assign(log_rt=lambda d: np.log(d["rt"]), note="x", empty=np.nan)
+    reordered = data.sort_values("rt").assign(
+        log_rt=lambda d: np.log(d["rt"]), rounded=lambda d: d["rt"].round(2), note="x", empty=np.nan
+    )
     assert scored == other.weighted(np.arange(300) < 9).scored(reordered)
     assert scored["choice"] == "exact"
 

@@ -35,7 +35,7 @@ class Cost(NamedTuple):
 
 def _duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
-        if seconds >= 2 * length:
+        if seconds >= length:
             return f"{seconds / length:,.1f} {unit}"
     return f"{seconds * 1000:,.1f} ms"
 

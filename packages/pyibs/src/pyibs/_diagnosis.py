@@ -5,9 +5,9 @@ from numbers import Real
 import numpy as np
 
 from pyibs._checks import listing
-from pyibs._columns import missing
+from pyibs._columns import missing, number_rows
 from pyibs._responses import Responses
-from pyibs._types import Column, Mask
+from pyibs._types import Column, Counts, Mask
 
 _SAMPLE = 10_000
 _MANY_VALUES = 100  # More distinct numbers than this, in one request, are taken for continuous.
@@ -59,3 +59,16 @@ def explain(responses: Responses, simulated: list[Column], matched: Mask, trial:
         if index not in responses.continuous:
             notes += _explain_column(column.values, values, matched, where)
     return "".join(f" {note}" for note in [*notes, *responses.explain_window(simulated, trial)])
+
+
+def explain_sameness(simulated: list[Column], trials: Counts) -> str:
+    """Say so if the many draws of a request, which were for ``trials``, never varied within a trial."""
+    repeated = trials[1:] == trials[:-1]
+    if repeated.sum() < _MANY_VALUES or any(
+        np.diff(number_rows([x], len(x)))[repeated].any() for x in simulated
+    ):
+        return ""
+    return (
+        " In the last request all draws for a trial were the same. If the simulator's noise is stored or "
+        "seeded trial by trial, draw it afresh from rng."
+    )

@@ -19,6 +19,7 @@ _N_TARGETS = 16
 # Rows in a request, and the p-value below which a suspicion survives. Only a suspect pays for the later
 # stages, and a valid simulator fails all three about once in 10**12 tries.
 _STAGES = ((2_000, 0.04), (8_000, 1e-2), (128_000, 1e-9))
+_CERTAIN = 1e-20  # A p-value that needs no further stage.
 _SLOW_MEMORY = 30  # Responses over which a slow dependence, such as learning, is summed.
 
 FROZEN = (
@@ -132,4 +133,6 @@ def find_fault(simulate: Simulate, candidates: Counts, rng: np.random.Generator)
         p_values = _test_once(simulate, targets, n_rows, rng)
         if not (suspected := [fault for fault in suspected if p_values[fault] < level]):
             return None
+        if p_values[suspected[0]] < _CERTAIN:
+            break
     return suspected[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pyibs._designs import take_rows
-from pyibs._diagnosis import explain
+from pyibs._diagnosis import explain, explain_sameness
 from pyibs._responses import Responses
 from pyibs._types import Column, Counts, Design, Mask, Simulator
 
@@ -56,13 +56,14 @@ class Sampler:
     n_requests: int = 0
     n_samples: int = 0
     _latest: list[Column] = field(default_factory=list)
+    _latest_request: tuple[Counts, Counts | int] | None = None
 
     def draw(self, trials: Counts, counts: Counts | int, n_rows: int) -> list[Column]:
         """Make one request of ``n_rows`` draws: ``counts`` for each of ``trials`` in turn."""
         simulated = self.simulate(take_rows(self.design, trials, counts), n_rows)
         if not self._latest or simulated[0].dtype != self._latest[0].dtype:
             self.responses.check_types(simulated)
-        self._latest = simulated
+        self._latest, self._latest_request = simulated, (trials, counts)
         self.n_requests += 1
         self.n_samples += n_rows
         return simulated
@@ -71,6 +72,9 @@ class Sampler:
         """Return the error for a trial that drew too much. ``matched`` marks the trials ever matched."""
         row = trial if self.rows is None else self.rows[trial]
         notes = explain(self.responses, self._latest, matched, trial)
+        if self._latest_request is not None:
+            trials, counts = self._latest_request
+            notes += explain_sameness(self._latest, trials.repeat(counts))
         return IBSSamplingError(
             f"In a draw of {reps} repeats, trial {row} drew {drawn} samples, more than max_iter * num_reps "
             f"= {self.limits.max_iter * reps}. {n_open} of {len(matched)} trials still lack matches, and an "

@@ -147,12 +147,20 @@ def read_columns(output: Table, names: tuple[Hashable, ...], n_rows: int) -> lis
     return split_output(output, n_rows, len(names))
 
 
+def _serialized(data: Table) -> bytes:
+    """Return the contents of a frame, but for columns of Python objects, which polars cannot pickle."""
+    frame = wrapped(data)
+    return pickle.dumps(
+        frame.drop([name for name, kind in frame.schema.items() if str(kind) == "Object"]).to_native()
+    )
+
+
 class Snapshot:
     """The contents of a table at one moment, to tell later whether it was edited or replaced."""
 
     def __init__(self, data: Table) -> None:
         self._kind = type(data)
-        self._copy: Table = with_columns(data, {}) if not is_other_frame(data) else pickle.dumps(data)
+        self._copy: Table = with_columns(data, {}) if not is_other_frame(data) else _serialized(data)
 
     def shows(self, data: Table) -> bool:
         """Return whether ``data`` has these contents."""
@@ -161,7 +169,7 @@ class Snapshot:
         if is_pandas(data):
             return bool(data.equals(self._copy))
         if is_other_frame(data):  # Arrow's `equals` finds NaN unequal to itself.
-            return pickle.dumps(data) == self._copy
+            return _serialized(data) == self._copy
         names = column_names(data)
         pairs = ((np.asarray(data[name]), self._copy[name]) for name in names)
         return names == column_names(self._copy) and all(

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pyibs._columns import number_rows
+from pyibs._columns import as_numbers, number_rows
 from pyibs._types import Array, Column
 
 _REFERENCE_TRIALS = 300  # The shares below hold for this many trials.
@@ -17,8 +17,8 @@ _SHARE_OF_FLANK = 0.1  # The half-width on a flank, relative to the flank's leng
 _OUTLYING_FLANKS = 1.5  # A response this many lengths beyond its flank is an outlier,
 _WIDENING = 0.15  # whose half-width grows by this share of any further distance.
 _SHARE_OF_TRIALS = 0.1  # The most that a window may hold, unless typical windows are as wide.
-_MOST_OF_SCATTER = 0.25  # The typical half-width, relative to the scatter between trials of similar inputs.
-_MOST_HALVINGS = 6
+_MOST_OF_SCATTER = 0.2  # The typical half-width, relative to the scatter between trials of similar inputs.
+_MOST_HALVINGS = 8
 _MOST_LEVELS = 20  # A response with more distinct values than this is continuous.
 
 
@@ -40,18 +40,21 @@ def _reach_of_neighbours(values: Array, n_neighbours: int) -> Array:
 
 def _scatter_given(values: Array, column: Column) -> float:
     """Return the typical difference between the responses of trials that are adjacent in another column."""
-    key = column if column.ndim == 1 and column.dtype.kind in "biuf" else number_rows([column], len(column))
-    shuffled = values.argsort()[np.random.default_rng(0).permutation(len(values))]
-    shuffled = shuffled[np.isin(key[shuffled], key[shuffled])]  # This leaves out NaN.
-    if column.dtype.kind not in "biuf":  # Labels have no order, so only equal ones are adjacent.
-        order = shuffled[key[shuffled].argsort(kind="stable")]
-        steps = np.diff(values[order])[np.diff(key[order]) == 0]
-    else:
-        steps = np.diff(values[shuffled[key[shuffled].argsort(kind="stable")]])
-    # A column that puts the responses in perfect order, such as their logarithm, was made from them.
-    if len(steps) < len(values) / 4 or (steps >= 0).all() or (steps <= 0).all():
-        return np.inf
-    return float(np.median(np.abs(steps)))
+    numbers = as_numbers(column) if column.ndim == 1 else None
+    key = number_rows([column], len(column)) if numbers is None else numbers
+    known = ~np.isnan(key)
+    by_value = np.lexsort([key[known], values[known]])
+    values, key = values[known][by_value], key[known][by_value]
+    steps = np.sign(np.diff(key))
+    if numbers is not None and abs(steps.sum()) == np.count_nonzero(steps) > len(values) / 4:
+        return (
+            np.inf
+        )  # It follows the responses in perfect order, so it was made from them, as a logarithm is.
+    order = np.lexsort([np.random.default_rng(0).permutation(len(key)), key])
+    differences = np.abs(np.diff(values[order]))
+    if numbers is None:  # Labels have no order, so only equal ones are adjacent.
+        differences = differences[np.diff(key[order]) == 0]
+    return float(np.median(differences)) if len(differences) > len(known) / 4 else np.inf
 
 
 def auto_half_widths(values: Array, other_columns: Iterable[Column]) -> Array:
