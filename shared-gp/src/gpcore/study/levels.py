@@ -106,7 +106,7 @@ def _factorized(column: Any) -> tuple[Array, list[Any]]:
     import pandas as pd
 
     if isinstance(column, pd.Series | pd.Index):
-        codes, distinct = pd.factorize(column.array, use_na_sentinel=False)
+        codes, distinct = column.factorize(use_na_sentinel=False)
         return codes, list(distinct)
     array = tables.as_array(column)
     codes, distinct = pd.factorize(array.ravel(), use_na_sentinel=False)

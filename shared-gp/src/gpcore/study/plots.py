@@ -94,7 +94,7 @@ def by_group(
     if caption and ax is None:
         handles = {line.get_label(): line for panel in axes for line in panel.get_legend_handles_labels()[0]}
         figure.legend(
-            handles.values(), handles, loc="outside upper center", ncols=min(len(axes), 3), **SMALL_LEGEND
+            handles.values(), handles, loc="outside upper center", ncols=min(len(axes), MAX_COLUMNS), **SMALL_LEGEND
         )
     return figure
 
@@ -134,4 +134,5 @@ def _draw_mean(ax: "Axes", values: Array, height: float) -> None:
     lower, mean, upper = np.exp(places) if geometric else places
     ax.axvline(mean, **GUIDE)
     ax.hlines(height, lower, upper, color="C1", linewidth=1.8)
-    ax.plot(mean, height, "D", color="C1", markersize=5, label="Mean, with its 95% interval")
+    marker, label = ("s", "Geometric mean") if geometric else ("D", "Mean")
+    ax.plot(mean, height, marker, color="C1", markersize=5, label=f"{label}, with its 95% interval")
