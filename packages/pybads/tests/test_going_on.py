@@ -84,9 +84,9 @@ def test_a_study_goes_on_after_max_time(tmp_path, monkeypatch):
 def test_an_exception_loses_nothing(tmp_path, n_checks):
     expected = (whole := Valley()).fit(None, on_failure="raise")
     with pytest.raises(RuntimeError, match="file server"):
-        Valley(lambda n, x: n == 40).fit(tmp_path, on_failure="raise")
+        Valley(lambda n, x: n == 25).fit(tmp_path, on_failure="raise")
     assert (second := Valley()).fit(tmp_path, on_failure="raise").x.tolist() == expected.x.tolist()
-    assert len(second.calls) <= len(whole.calls) - 40 + n_checks + 7  # The first session made a stamp too.
+    assert len(second.calls) <= len(whole.calls) - 18 + n_checks  # The stamp took 6 of the first 24 calls.
 
 
 def test_an_outage_is_forgotten_by_studies_runs_and_searches(tmp_path):
@@ -136,6 +136,19 @@ def test_precomputed_values_that_the_target_contradicts_are_set_aside(wrong, by_
     assert [r.levelno for r in caplog.records if "set aside" in r.message] == [logging.WARNING]
     if not by_hand:
         assert make(Valley(), (KNOWN, y)).optimize(checkpoint=tmp_path / "run").fval == result.fval
+
+
+@pytest.mark.parametrize("limit", [{"max_time": 1e-9}, {"max_fun_evals": 1}, {"max_fun_evals": 4}])
+def test_a_run_that_is_cut_short_returns_no_contradicted_value(limit):
+    result = make(Valley(), (KNOWN, -np.arange(1, 31)), **limit).optimize()
+    assert result.fval == Valley()(result.x)
+
+
+@pytest.mark.parametrize("start", [2, 9, 15])
+def test_an_outage_during_the_first_checks_does_not_spoil_a_study(tmp_path, start):
+    with pytest.raises((OSError, RuntimeError)):
+        Valley(lambda n, x: n >= start).fit(tmp_path)
+    assert Valley().fit(tmp_path).x == pytest.approx([2, 2], abs=0.1)
 
 
 def test_precomputed_values_that_were_rounded_are_kept_for_three_calls():

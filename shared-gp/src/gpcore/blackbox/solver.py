@@ -20,6 +20,7 @@ from gpcore.blackbox.journal import CheckpointError, open_journal
 from gpcore.blackbox.log import EvaluationLog, Evaluations
 from gpcore.blackbox.parallel import Executor, Task, Workers
 from gpcore.blackbox.remote import Witness, evaluate_afresh, this_process
+from gpcore.blackbox.replicates import Change
 from gpcore.blackbox.run import EngineT, Limits, Run, uninterrupted, unpack_run
 from gpcore.blackbox.sealed import unseal
 from gpcore.blackbox.seeds import with_fresh_noise
@@ -170,17 +171,21 @@ class Solver(Saveable, ABC, Generic[EngineT]):
 
     def _check_precomputed(self) -> bool:
         """Ask for the next call that tests the precomputed values, if one is needed. Return whether it is."""
-        run, log = self._run, self._run.log
-        x, change = verifying.precomputed(log, self._is_noisy(), self._limits.max_fun_evals)
-        if x is not None:
-            log.add_pending(x[None], self._to_internal(x[None]))
+        run = self._run
+        x, change = verifying.precomputed(run.log, self._is_noisy())
+        if x is not None and run.log.func_count < self._limits.max_fun_evals / 2:
+            run.log.add_pending(x[None], self._to_internal(x[None]))
             return True
-        if change:
-            self.logger.warning("The precomputed values are set aside, as the target differs: %s.", change)
-            run.n_set_aside = log.n_precomputed
-            log.drop_pending(range(log.n_precomputed))
+        self._set_aside(change)
         run.checks_precomputed = False
         return False
+
+    def _set_aside(self, change: Change | None) -> None:
+        run = self._run
+        if change:
+            self.logger.warning("The precomputed values are set aside, as the target differs: %s.", change)
+            run.n_set_aside, run.checks_precomputed = run.log.n_precomputed, False
+            run.log.drop_pending(range(run.n_set_aside))
 
     def _drive(
         self, checkpoint: PathLike | None, verify: bool, n_jobs: int | None, executor: Executor
@@ -205,6 +210,8 @@ class Solver(Saveable, ABC, Generic[EngineT]):
                 if errors:
                     raise errors[0]
                 if run.log.pending:
+                    if run.checks_precomputed:  # The result so far must not rest on values that are in doubt.
+                        self._set_aside(verifying.precomputed(run.log, self._is_noisy())[1])
                     return "time"
                 self._step(n_workers)
                 if self._report() and not run.finished:

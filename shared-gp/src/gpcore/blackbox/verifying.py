@@ -44,13 +44,13 @@ def require_unchanged(
         ) from outcomes[-1].error
 
 
-def precomputed(log: EvaluationLog, noisy: bool | None, budget: float) -> tuple[Array | None, Change | None]:
+def precomputed(log: EvaluationLog, noisy: bool | None) -> tuple[Array | None, Change | None]:
     """Go through the check of the precomputed values with the calls that the log has after them.
 
-    Return the point that it needs next, or else its verdict. It takes at most half of the budget.
+    Return the point that it needs next, if any, and its verdict on the calls so far.
     """
     stored, wanted = log.evaluations[: log.n_precomputed], []
-    rows = iter(range(log.n_precomputed, log.n_rows))
+    rows = iter(range(log.n_precomputed, log.n_precomputed + log.func_count))
 
     def draw(x: Array) -> Evaluations:
         if (row := next(rows, None)) is None:
@@ -59,7 +59,7 @@ def precomputed(log: EvaluationLog, noisy: bool | None, budget: float) -> tuple[
 
     atol = min(TYPED_ROUNDING * _spread(stored.y), MAX_TYPED_ROUNDING)
     change = find_change(draw, stored, noisy, atol, SINGLE_PRECISION, doubt_extremes=True)
-    return (wanted[0], None) if wanted and log.func_count < budget / 2 else (None, change)
+    return next(iter(wanted), None), change
 
 
 def _spread(y: Array) -> float:

@@ -93,8 +93,9 @@ def probe(
     noise: Noise = "inferred" if (varies if noisy is None else noisy) else "exact"
     if any(np.isfinite(pair.sd).any() for pair in pairs):
         noise = "supplied"
-    x0 = found.X[0] if len(found) else None
-    error = None if len(found) else portable(objective.faults.last or _nothing_possible())
+    works = any(not np.isnan(pair.y).all() for pair in pairs)  # Otherwise nothing is known of the noise.
+    x0 = found.X[0] if works else None
+    error = None if works else portable(objective.faults.last or _nothing_possible())
     trial = _Trial(replace(problem, noise=noise), points[0] if x0 is None else x0, seed)
     incomplete = trial.read_among(missing.incomplete_columns(problem.data, allow_missing))
     warnings = [_IGNORES_DATA] if x0 is not None and trial.ignores_data() else []
@@ -221,7 +222,8 @@ class Stamp:
         if not same_values(self.log_prior, problem.space.log_prior(X)):
             return False
         if n_passes == 1:
-            same = same_values(self.values[0], _seeded_values(problem, X, seed))
+            worked = ~np.isnan(self.values[0])  # A fault may have been a passing one.
+            same = same_values(self.values[0, worked], _seeded_values(problem, X, seed)[worked])
             if same or problem.noise == "exact" or self.releases == _releases():
                 return same
         known = Evaluations(np.tile(X, (n_passes, 1)), self.values.ravel(), np.tile(self.sd, n_passes))
