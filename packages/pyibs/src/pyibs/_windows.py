@@ -19,7 +19,6 @@ from pyibs._types import Array, Column, Counts, Design, Mask
 
 _EDGE_SLACK = 1e-9  # Of a half-width. A draw right on the edge matches, however the arithmetic rounds.
 _LINE_ACCURACY = 1e-6  # Draws are shared only if the line resolves this share of the narrowest window.
-_MOST_PAIRS = 2**21  # Of a draw and a cell, to be checked at once. It bounds the memory.
 
 
 def as_floats(column: Column) -> Array:
@@ -187,24 +186,18 @@ class _WindowCounter(Counter):
         raise NotImplementedError
 
     def locate(self, classified: Array, cells: Counts) -> tuple[Counts, Counts]:
-        n_draws, low, high = classified.shape[1], self.streams.low, self.streams.high
-        order = classified[0].argsort()
-        line = classified[0].take(order)
-        first = line.searchsorted(low[0].take(cells))
-        lengths = line.searchsorted(high[0].take(cells), "right") - first
-        pairs = []
-        for part in np.array_split(np.arange(len(cells)), 1 + lengths.sum() // _MOST_PAIRS):
-            # Each cell is paired with the draws in its stretch of the line, then checked on the other axes.
-            length = lengths[part]
-            which = part.repeat(length)
-            draw = order.take(np.arange(len(which)) + (first[part] - length.cumsum() + length).repeat(length))
-            for axis in range(1, len(classified)):
-                x, cell = classified[axis].take(draw), cells.take(which)
-                inside = (x >= low[axis].take(cell)) & (x <= high[axis].take(cell))
-                which, draw = which[inside], draw[inside]
-            pairs.append(np.sort(which * n_draws + draw))
-        which, draw = np.divmod(np.concatenate(pairs), n_draws)
-        return draw, np.bincount(which, minlength=len(cells))
+        low, high, order = self.streams.low, self.streams.high, classified[0].argsort()
+        line, *other_axes = classified.take(order, axis=1)
+        first, last = line.searchsorted(low[0].take(cells)), line.searchsorted(high[0].take(cells), "right")
+        positions, found = [order[:0]], np.zeros(len(cells), dtype=np.intp)
+        for index in np.flatnonzero(last > first).tolist():
+            # Only the draws in the cell's stretch of the line need to be checked on the other axes.
+            cell, stretch, inside = cells[index], slice(first[index], last[index]), np.True_
+            for axis, values in enumerate(other_axes, 1):
+                inside &= (values[stretch] >= low[axis, cell]) & (values[stretch] <= high[axis, cell])
+            positions.append(np.sort(order[stretch][inside], axis=None))
+            found[index] = len(positions[-1])
+        return np.concatenate(positions), found
 
 
 class _IntervalCounter(_WindowCounter):
