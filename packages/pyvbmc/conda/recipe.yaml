@@ -28,7 +28,7 @@ requirements:
     - corner >=2.2.2
     # The extras of gpcore that this package needs.
     - cloudpickle >=3.0
-    - filelock >=4.0
+    - filelock >=3.32.5
     - joblib >=1.4
     - matplotlib-base >=3.8
     - narwhals >=2.0
