@@ -25,13 +25,16 @@ N_EXACT_POINTS = 3
 MAX_POINTS = 40
 FALSE_ALARM_RATE = 1 / 2000
 N_REPLICATES, N_REPLICATES_IN_DOUBT, N_REPLICATES_OF_OUTLIER = 2, 8, 24
+HEDGE = 0.15
+"""Each ratio is mixed with this share of 1, so that one wild replicate cannot undo many points."""
 DOUBT = 1.5
 """Above this log of the product, a change is likely enough to be worth more replicates at each point."""
+LEAST_NOISY_POINTS = 5
 CALM_RATIO, CALM_POINTS = 2.1, 4.25
 """After ``k`` points, gaps below ``CALM_RATIO * exp(-CALM_POINTS / k)`` times the scatter end the check."""
 FEW_POINTS = 8
 """Fewer stored values than this are too few for the product, so each is judged alone."""
-OUTLIER_SDS, EXTREME_SDS = 8, 30
+OUTLIER_SDS, EXTREME_SDS = 8, 60
 """The gap that is a change by itself: for one of a few values, and for the extremes of many."""
 MAX_FAILURES = 8
 """A point that had a value and now fails this many times in a row is a change."""
@@ -183,7 +186,7 @@ class _Tally:
         scale = np.median(self.scatters) ** 2 if self.scatters else squares.mean()
         spreads = rest + scale + 1e-12 * squares.sum() + 1e-300
         weights = (spreads.min() / spreads) ** (m / 2 + 1)
-        self.evidence += math.log(max(weights[0] / weights.mean(), 1e-300))
+        self.evidence += math.log(HEDGE + (1 - HEDGE) * weights[0] / weights.mean())
         self.gaps.append(math.sqrt(own_shares[0]))
         self.scatters.append(math.sqrt(rest[0] / (m - 1)))
 
@@ -193,7 +196,7 @@ class _Tally:
 
     def is_calm(self) -> bool:
         """Return whether the gaps are too small for a shift of 3 SDs. Square roots tame heavy tails."""
-        if (k := len(self.gaps)) < N_EXACT_POINTS or self.evidence > 0:
+        if (k := len(self.gaps)) < LEAST_NOISY_POINTS or self.evidence > 0:
             return False
         gap, scatter = np.mean(np.sqrt([self.gaps, self.scatters]), axis=1) ** 2
         return bool(gap <= scatter * CALM_RATIO * math.exp(-CALM_POINTS / k))

@@ -26,7 +26,7 @@ NOISES: dict[str, Noise] = {
 
 
 def trial(
-    noise: Noise, shift: float, rng: np.random.Generator, n_stored: int = 50, noisy: bool | None = True
+    noise: Noise, shift: float, rng: np.random.Generator, n_stored: int = 30, noisy: bool | None = True
 ) -> tuple[bool, int]:
     """Return whether a function shifted by so many noise SDs is refused, and the calls that this took.
 
