@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from textwrap import indent
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+
+KeyT = TypeVar("KeyT")
 
 MAX_ARRAY_SIZE = 10  # Larger arrays are shown by their shape.
 
 
-def format_dict(d: Mapping[Any, Any], **kwargs: Any) -> str:
+def format_dict(d: Mapping[KeyT, object], **kwargs: int) -> str:
     """Return ``d`` as text: braces around one indented ``'key': value,`` line for each entry.
 
     Parameters
@@ -24,7 +26,7 @@ def format_dict(d: Mapping[Any, Any], **kwargs: Any) -> str:
     return "{\n" + indent(lines, "    ") + "}"
 
 
-def format_summary(title: str, entries: Mapping[str, Any]) -> str:
+def format_summary(title: str, entries: Mapping[str, object]) -> str:
     """Return a title above one indented ``label: value`` line for each entry."""
     lines = (
         f"{label}: {value if isinstance(value, str) else _format_value(value, {})}"
@@ -33,7 +35,7 @@ def format_summary(title: str, entries: Mapping[str, Any]) -> str:
     return f"{title}:\n" + indent("\n".join(lines), "    ")
 
 
-def _format_value(value: Any, style: dict[str, Any]) -> str:
+def _format_value(value: object, style: dict[str, int]) -> str:
     if isinstance(value, Mapping):
         return format_dict(value, **style)
     if not isinstance(value, np.ndarray):

@@ -1,7 +1,7 @@
 """Corner plots, drawn by the ``corner`` library. Variables that never vary are left out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import corner
 import matplotlib.pyplot as plt
@@ -11,7 +11,10 @@ from matplotlib.figure import Figure
 from gpcore.study.plots import plain_text
 from gpcore.types import Array
 
-MARK_STYLES: dict[str, dict[str, Any]] = {
+Keywords: TypeAlias = Mapping[str, Any]
+"""Whatever Matplotlib or ``corner`` takes."""
+
+MARK_STYLES: dict[str, Keywords] = {
     "data": {"s": 15, "color": "tab:blue", "facecolors": "none"},
     "highlight_data": {"s": 15, "color": "tab:orange"},
     "vp_centre": {"marker": "x", "color": "tab:red"},
@@ -24,7 +27,7 @@ def posterior_plot(
     draws: Array,
     names: Sequence[str] | None,
     marks: Mapping[str, Array],
-    styles: Mapping[str, Any],
+    styles: Mapping[str, Keywords],
     title: str | None,
 ) -> Figure:
     """Return a corner plot of ``draws``, with the points in ``marks`` drawn over it."""
@@ -48,14 +51,14 @@ def posterior_plot(
 
 def corner_plot(
     samples: Sequence[Array],
-    styles: Sequence[Mapping[str, Any]],
+    styles: Sequence[Keywords],
     names: Sequence[str] | None,
-    keywords: Mapping[str, Any],
+    keywords: Keywords,
     figsize: tuple[float, float] | None = None,
 ) -> Figure:
     """Return one corner plot of several sets of draws, each in its style. ``keywords`` apply to all."""
     D, shown = samples[0].shape[1], _varying(samples)
-    options: dict[str, Any] = {
+    options = {
         "labels": [plain_text(name) for name in names] if names else [f"$x_{{{i}}}$" for i in range(D)],
         "range": _ranges(samples, keywords.get("truths")),
         "bins": 30,
@@ -90,9 +93,9 @@ def _varying(samples: Sequence[Array]) -> Array:
     return np.flatnonzero(np.ptp(np.vstack(samples), axis=0) > 0)
 
 
-def _ranges(samples: Sequence[Array], truths: Any) -> list[tuple[float, float]]:
+def _ranges(samples: Sequence[Array], truths: Array | None) -> list[tuple[float, float]]:
     ends = np.vstack([np.quantile(draws, [TAIL, 1 - TAIL], axis=0) for draws in samples])
-    if np.size(truths) == ends.shape[1]:
+    if truths is not None and np.size(truths) == ends.shape[1]:
         ends = np.vstack([ends, np.array(truths, dtype=float).ravel()])  # None becomes NaN.
     low, high = np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)
     return list(zip(low, high, strict=True))

@@ -58,7 +58,7 @@ def effects(ax: plots.Panels, draws: Mapping[str, Array], level: float) -> "Figu
         panel.plot(np.median(values), 0, "o", color="C0", clip_on=False, zorder=3)
         panel.axvline(0, **plots.GUIDE)
         panel.set(xlabel=plots.plain_text(name), yticks=[])
-        panel.set_title(f"P(positive): {probability_text(np.mean(values > 0))}", fontsize="medium")
+        panel.set_title(f"P(positive): {probability_text(float(np.mean(values > 0)))}", fontsize="medium")
         panel.locator_params(axis="x", nbins=4)
         panel.spines["left"].set_visible(False)
     return figure

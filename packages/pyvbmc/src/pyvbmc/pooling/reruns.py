@@ -23,10 +23,26 @@ from pyvbmc.study.runs import Run, run_under
 
 TOLERANCE = 0.25
 """The greatest RMS error of the log-likelihood, if the expected posterior is that of the latest run."""
-GREATEST_DIVERGENCE = 1.0
-"""Beyond this Kullback-Leibler divergence, what was learnt under one posterior does not carry to another."""
+TAIL = 0.005
+"""A run says little about this share of its posterior, at each end of each parameter."""
+MAX_TAIL_WEIGHT = 30
 LEAST_TESTS, TESTS_PER_PARAMETER = 12, 2
-N_DRAWS = 1000
+N_DRAWS = 2000
+
+
+def novelty(
+    expected: GaussianMixture, seen: GaussianMixture, n_subjects: int, rng: np.random.Generator
+) -> float:
+    """Return how far one posterior lies from another. Beyond 1, what holds for the one may not for the other.
+
+    It is their Kullback-Leibler divergence, plus a term for the mass that moves into a tail. Runs
+    underestimate their tails, and since all do so alike, that error grows with the number of subjects.
+    """
+    draws, old = (mixture.sample(N_DRAWS, rng, balanced=True)[0] for mixture in (expected, seen))
+    divergence = max(np.mean(expected.log_pdf(draws) - seen.log_pdf(draws)), 0.0)
+    lowest, highest = np.quantile(old, [TAIL, 1 - TAIL], axis=0)
+    in_tail = np.max([np.mean(draws < lowest, axis=0), np.mean(draws > highest, axis=0)])
+    return float(divergence + min(n_subjects / 2, MAX_TAIL_WEIGHT) * max(in_tail - TAIL, 0.0))
 
 
 @dataclass(eq=False)
@@ -44,12 +60,12 @@ class Reruns:
         needy, untested = set(), {}
         for subject, prior in priors.items():
             expected = subject.likelihood.posterior(*prior.moments())
-            if subject.trusted and self._divergence(expected, subject.trusted) < GREATEST_DIVERGENCE:
+            if subject.trusted and novelty(expected, subject.trusted, len(priors), self.rng) < 1:
                 continue
-            divergence = self._divergence(expected, subject.latest)
+            distance = novelty(expected, subject.latest, len(priors), self.rng)
             if self.may_evaluate and subject.testable:
-                untested[subject] = expected, TOLERANCE / (1 + divergence)
-            elif divergence > GREATEST_DIVERGENCE:
+                untested[subject] = expected, TOLERANCE / (1 + distance)
+            elif distance > 1:
                 needy.add(subject)
         misfits = self._test({subject: expected for subject, (expected, _) in untested.items()})
         for (subject, (expected, tolerance)), misfit in zip(untested.items(), misfits, strict=True):
@@ -72,10 +88,6 @@ class Reruns:
         ]
         for (subject, prior), run in zip(priors.items(), self.study.run(jobs, count=True), strict=True):
             subject.learn_from_run(run, prior, self.rng)
-
-    def _divergence(self, expected: GaussianMixture, other: GaussianMixture) -> float:
-        draws = expected.sample(N_DRAWS, self.rng, balanced=True)[0]
-        return max(float(np.mean(expected.log_pdf(draws) - other.log_pdf(draws))), 0.0)
 
     def _test(self, expected: Mapping[Subject, GaussianMixture]) -> list[float]:
         """Return the RMS error of each subject's likelihood, at draws from these posteriors."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,16 @@ from pyvbmc.pooling.reruns import Reruns
 from pyvbmc.pooling.subjects import Subject, checked_posteriors, shrunk_posterior
 from pyvbmc.study.results import Posterior, Posteriors
 
-N_RANDOM_STARTS = 5
+N_NARROW_STARTS, NARROW_SPREAD = 5, 0.2
+"""Further climbs start from populations that have this share of the subjects' spread."""
+PLAUSIBLE_SPREAD = 0.95
+"""Reruns must serve a population whose spread is at this quantile of its posterior."""
 NOTABLE_SHARE = 0.02
 """A second mode of the population is worth a warning from this share of the draws on."""
 
 
 def pool(
-    posteriors: Mapping[Label, Posterior],
+    posteriors: Mapping[Any, Posterior],
     *,
     covariates: tables.Table = None,
     effects: Names | Mapping[str, Names] | None = None,
@@ -122,9 +126,8 @@ class Hierarchy:
     ) -> sampling.Sample:
         """Sample the population's posterior. After the first round, look only where its modes were."""
         n_dims = len(self.model.names)
-        likelihood = JointLikelihood(
-            [one.likelihood.embedded(one.columns, n_dims) for one in subjects], self.design
-        )
+        bumps = [one.likelihood.embedded(one.columns, n_dims) for one in subjects]
+        likelihood = JointLikelihood(bumps, self.design)
 
         def target(coordinates: Array) -> Array:
             coefficients, sigma, correlations = self.model.unpack(self.prior.values(coordinates))
@@ -141,34 +144,37 @@ class Hierarchy:
         One population covers all subjects. The others are narrow, and each lies at a draw of one subject,
         which finds the modes that subjects have in common.
         """
-        Z = np.full((len(subjects), 1 + N_RANDOM_STARTS, len(self.model.names)), np.nan)
+        model, n_draws = self.model, 10
+        Z = np.full((len(subjects), n_draws, len(model.names)), np.nan)
         for draws, one in zip(Z, subjects, strict=True):
-            draws[:, one.columns] = one.latest.sample(len(draws), rng)[0]
-        pooled = Z.reshape(-1, Z.shape[2])
-        mean, sd, parts = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0), self.model.parts
-        values = np.zeros((Z.shape[1], len(self.prior.lower)))
-        values[:, parts["mu"]] = (
-            np.nan_to_num(np.vstack([mean, rng.choice(pooled, N_RANDOM_STARTS)]) - mean) + mean
-        )
-        values[:, parts["sigma"]] = np.outer([1] + [0.2] * N_RANDOM_STARTS, sd[self.model.varying])
-        errors = sd / self.design[:, 1:].std(axis=0)[:, None]
-        n_pairs = len(self.model.columns["correlation"])
-        errors = np.r_[sd, errors[self.model.affected], sd[self.model.varying], np.ones(n_pairs)]
+            draws[:, one.columns] = one.latest.sample(n_draws, rng)[0]
+        mean, sd = np.nanmean(Z, axis=(0, 1)), np.nanstd(Z, axis=(0, 1))
+        centres = rng.choice(np.where(np.isnan(Z), mean, Z).reshape(-1, len(mean)), N_NARROW_STARTS)
+        values = np.zeros((1 + N_NARROW_STARTS, len(model.column_names)))
+        values[:, model.parts["mu"]] = np.vstack([mean, centres])
+        values[:, model.parts["sigma"]] = sd[model.varying]
+        values[1:, model.parts["sigma"]] *= NARROW_SPREAD
         starts = self.prior.coordinates(values)
-        widths = np.abs(self.prior.coordinates(values[:1] + errors / math.sqrt(len(subjects))) - starts[:1])[
-            0
+
+        slopes = sd / self.design[:, 1:].std(axis=0)[:, None]
+        sizes = np.r_[
+            sd, slopes[model.affected], sd[model.varying], np.ones(len(model.columns["correlation"]))
         ]
+        widths = self.prior.coordinates(values[:1] + sizes / math.sqrt(len(subjects)))[0] - starts[0]
+        # A start that had to be moved into a user's hyperprior gives no width. That of the prior is 1.
         return starts, np.where(widths > 0, widths, 1).clip(max=1)
 
     def rerun_priors(
         self, subjects: Sequence[Subject], sample: sampling.Sample
     ) -> dict[Subject, GaussianMixture]:
         """Return the prior that a further run of each subject would have."""
-        coefficients, roots = self.model.gaussians(self.prior.values(sample.points))
-        between, priors = np.mean(roots @ roots.transpose(0, 2, 1), axis=0), {}
+        coefficients, sigma, correlations = self.model.unpack(self.prior.values(sample.points))
+        between = np.mean(sigma[:, :, None] * correlations * sigma[:, None], axis=0)
+        widest, priors = np.quantile(sigma, PLAUSIBLE_SPREAD, axis=0) ** 2, {}
         for subject, row in zip(subjects, self.design, strict=True):
             means = row @ coefficients
-            priors[subject] = subject.rerun_prior(means.mean(axis=0), between + np.cov(means.T))
+            cov = between + np.cov(means.T)
+            priors[subject] = subject.rerun_prior(means.mean(axis=0), cov, widest + means.var(axis=0))
         return priors
 
 
@@ -239,4 +245,5 @@ def _population(
 
 
 def _deliver(population: Population) -> None:
+    """The warning points at the caller of this function's caller."""
     warn([*population.warnings, *diagnostics(population.values())])

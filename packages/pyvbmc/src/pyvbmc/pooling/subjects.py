@@ -23,7 +23,9 @@ from pyvbmc.study.runs import Run
 from pyvbmc.svbmc import StackedPosterior
 
 WIDENING = 1.5
-"""A rerun's prior is this much wider than the population, so that it still serves if that moves."""
+"""A rerun's prior is up to this much wider than the widest plausible population."""
+WIDEST_PRIOR = 2.0
+"""In ``z``. Under a wider prior, a bounded parameter would have mass within rounding error of its bounds."""
 BLUR = 0.25
 """It is also widened by this share of the subject's own covariance. Under a much narrower prior, the
 posterior would be the prior, and dividing the one by the other would leave only their errors."""
@@ -71,14 +73,24 @@ class Subject:
         self.likelihood = Bumps.of_run(self.latest, run.log_evidence, prior.means[0], prior.chols[0])
         self.log_evidence_sd, self.known = run.log_evidence_sd, run.evaluations
 
-    def rerun_prior(self, mean: Array, cov: Array) -> GaussianMixture:
-        """Return the prior for a further run, given the population's mean and covariance for this subject."""
+    def rerun_prior(self, mean: Array, cov: Array, widest_variances: Array) -> GaussianMixture:
+        """Return the prior for a further run, given the distribution of a new subject like this one.
+
+        ``widest_variances`` are those of a new subject in the widest population that is plausible.
+        """
         mean, cov = mean[self.columns], cov[np.ix_(self.columns, self.columns)]
         own_mean, own_cov = self.own.moments()
-        shift = self.likelihood.posterior(mean, cov).moments()[0] - own_mean
+        shrunk_mean, shrunk_cov = self.likelihood.posterior(mean, cov).moments()
+        # Where the data say little, the run must cover the population's tails. Elsewhere, widening would
+        # only let the run slip back from where the population pulls it.
+        weakness = np.minimum(shrunk_cov.diagonal() / cov.diagonal(), 1)
+        stretch = 1 + weakness**2 * (WIDENING * np.sqrt(widest_variances[self.columns] / cov.diagonal()) - 1)
         # The farther the population pulls, the less blur there may be if the run is to get there.
+        shift = shrunk_mean - own_mean
         blur = 1 / max(1 / BLUR, shift @ np.linalg.solve(own_cov, shift))
-        return GaussianMixture.single(mean, WIDENING**2 * cov + blur * own_cov)
+        cov = cov * np.outer(stretch, stretch) + blur * own_cov
+        narrowing = np.minimum(WIDEST_PRIOR / np.sqrt(cov.diagonal()), 1)
+        return GaussianMixture.single(mean, cov * np.outer(narrowing, narrowing))
 
     def shrunk(self, means: Array, roots: Array, rng: np.random.Generator) -> ShrunkPosterior:
         """Return its posterior, given draws of the population's mean (n, D) and Cholesky factor."""

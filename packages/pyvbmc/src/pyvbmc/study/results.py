@@ -171,7 +171,9 @@ class Posterior(Predicts, LeavesOneOut, Result):
             marks = np.array([truths.get(name, np.nan) for name in self.names], dtype=float)
             marks = nearest_turn(self.parameters, marks, draws.mean(axis=0))
             truths = [None if np.isnan(mark) else mark for mark in marks]  # type: ignore[assignment]
-        return corner_plot([draws], [{}], self.names, corner_kwargs | {"truths": truths})
+        scales = ["log" if self.parameters[name].log else "linear" for name in self.names]
+        keywords = {"axes_scale": scales} | corner_kwargs | {"truths": truths}
+        return corner_plot([draws], [{}], self.names, keywords)
 
     def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> "xr.DataTree":
         """Return draws of the free parameters as the one chain of an ``xarray.DataTree``, for ArviZ."""
@@ -193,7 +195,7 @@ class Posterior(Predicts, LeavesOneOut, Result):
                 row[[0, 2, 3, 4]] += param.wrap(row[0]) - row[0]
         return table
 
-    def _row(self) -> list[tuple[str, object]]:
+    def _row(self) -> list[tuple[Label, object]]:
         means, sds = map(self._by_name, self._statistics(0.95).T[:2])
         return [
             *means.items(),

@@ -18,6 +18,7 @@ from testbed.problems.types import Array
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gpcore.study.problem import LogLikelihood
     from pyvbmc import Param, Population
 
 Values = Mapping[str, float]
@@ -39,12 +40,16 @@ class Counted:
 
 
 def _pooled(
-    fun: object, params: Mapping[str, Param], trials: pd.DataFrame, seed: int, **how: object
+    fun: LogLikelihood,
+    params: Mapping[str, Param],
+    trials: pd.DataFrame,
+    seed: int,
+    covariates: pd.DataFrame | None = None,
 ) -> Population:
     import pyvbmc
 
     posteriors = pyvbmc.infer(fun, params, trials, by="subject", seed=seed, progress=False)
-    return pyvbmc.pool(posteriors, seed=seed, progress=False, **how)
+    return pyvbmc.pool(posteriors, covariates=covariates, seed=seed, progress=False)
 
 
 def _p_right(p: Mapping[str, Array | float], stimulus: Array) -> Array:
