@@ -212,6 +212,16 @@ def test_saving(population, tmp_path):
     assert loaded.sample_subjects(5, seed=1).equals(population.sample_subjects(5, seed=1))
 
 
+def test_the_first_saved_population_opens():
+    population = pyvbmc.Population.load(SAVED / "population-2.0.zip")
+    assert population.log_evidence == pytest.approx(-24.87, abs=0.01)
+    np.testing.assert_allclose(np.log(population.to_frame()["rate"]), [-1, 1, -0.5, 2], atol=0.03)
+    assert population.summary().loc["effect[group=patient, rate]", "p_positive"] == pytest.approx(
+        0.928, abs=0.001
+    )
+    assert population.sample_subjects(3, covariates={"group": ["patient"]}).shape == (3, 2)
+
+
 def test_figures_show_the_numbers(population, posteriors):
     alone, pooled = population.plot().axes[0].lines[1:]
     np.testing.assert_allclose(alone.get_xdata(), posteriors.to_frame()["x"], atol=0.05)

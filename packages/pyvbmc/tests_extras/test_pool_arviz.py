@@ -9,7 +9,7 @@ import pyvbmc
 
 
 def test_a_population_has_chains_that_arviz_finds_converged():
-    population = pyvbmc.Population.load(Path(__file__).parents[1] / "tests" / "saved" / "population-2.1.zip")
+    population = pyvbmc.Population.load(Path(__file__).parents[1] / "tests" / "saved" / "population-2.0.zip")
     tree, draws = population.to_arviz(), population.sample(4096, seed=0)
     posterior = tree["posterior"]
     assert set(posterior.data_vars) == {"mu", "sigma", "effect", "correlation", "typical", "spread"}

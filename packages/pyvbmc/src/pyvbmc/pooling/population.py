@@ -23,7 +23,7 @@ from pyvbmc.pooling.covariates import Covariate, design_for
 from pyvbmc.pooling.model import PopulationModel
 from pyvbmc.pooling.sampling import N_SUPERCHAINS
 from pyvbmc.study.latent import PriorScale
-from pyvbmc.study.results import ROUNDING, Posterior, Posteriors
+from pyvbmc.study.results import Posterior, Posteriors, rounding
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -174,7 +174,9 @@ class Population(Predicts, Results[ShrunkPosterior]):
             *diagnostics(self.values()),
         ]
         title = f"Population of {len(self.design)} subjects, with {100 * level:g}% intervals"
-        return report(columns, title, notes, list(rows), errors=ROUNDING, probabilities=["p_positive"])
+        return report(
+            columns, title, notes, list(rows), errors=rounding(columns), probabilities=["p_positive"]
+        )
 
     def plot(self, ax: Panels = None) -> "Figure":
         """Draw each subject before and after shrinkage, over the range of the population.

@@ -33,8 +33,12 @@ if TYPE_CHECKING:
 
 N_SUMMARY_DRAWS = 40_000
 STATISTICS = ("mean", "sd", "median", "lower", "upper")
-ROUNDING: dict[Label, Label] = dict.fromkeys(STATISTICS, "sd")
-"""A summary shows each statistic to the precision of the SD."""
+
+
+def rounding(columns: Mapping[str, Array]) -> dict[Label, Label]:
+    """Show a summary to the precision of its SDs, unless a long tail inflates one of those."""
+    shorter_side = np.minimum(columns["upper"] - columns["median"], columns["median"] - columns["lower"])
+    return {} if np.any(columns["sd"] > shorter_side) else dict.fromkeys(STATISTICS, "sd")
 
 
 @record("pyvbmc.study.Posterior")
@@ -115,7 +119,7 @@ class Posterior(Predicts, LeavesOneOut, Result):
         columns = dict(zip(STATISTICS, self._statistics(level).T, strict=True))
         title = f"Posterior{of_group(self.label)}, with {100 * level:g}% intervals"
         notes = [] if self.error else self._notes()
-        return report(columns, title, notes + diagnostics([self]), self.names, errors=ROUNDING)
+        return report(columns, title, notes + diagnostics([self]), self.names, errors=rounding(columns))
 
     def _notes(self) -> list[str]:
         notes = [f"Log evidence {self.log_evidence:.2f} +/- {self.log_evidence_sd:.2g}."]
