@@ -56,7 +56,7 @@ def spaces_of(space: Space, data: object, by: tuple[Label, ...]) -> dict[Label, 
     return spaces
 
 
-def solver_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
+def solver_options(options: Mapping[str, object] | None) -> dict[str, object]:
     """Return the user's options for a solver, over a study's defaults."""
     if options is not None and not isinstance(options, Mapping):
         raise TypeError(f"options must be a dict, got {options!r:.200}.")

@@ -46,7 +46,7 @@ class ByLevel(dict[Hashable, float]):
         super().__init__(values)
         self.name, self.absent = name, tuple(absent)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         if isinstance(key, str | int | float) and key in self:  # Loops over trials need this to be quick.
             return super().__getitem__(key)
         parts = _parts(key)
@@ -80,20 +80,20 @@ class ByLevel(dict[Hashable, float]):
         )
 
 
-def _parts(key: Any) -> list[Any]:
+def _parts(key: tables.Table) -> list[object]:
     """Return one level, or one column of levels, for each column of ``by``."""
     if tables.is_table(key):
         return [key[name] for name in tables.column_names(key)]
     return list(key) if isinstance(key, tuple) else [key]
 
 
-def _level(parts: list[Any]) -> Hashable:
+def _level(parts: list[object]) -> Hashable:
     """Return the level as a study labels it, so that 1.0 is 1 and a date is its text."""
     plain = [plain_label(_python_scalar(part)) for part in parts]
     return plain[0] if len(plain) == 1 else tuple(plain)
 
 
-def _python_scalar(value: Any) -> Any:
+def _python_scalar(value: object) -> object:
     if isinstance(value, np.datetime64):
         return value.astype("datetime64[us]").item()
     if isinstance(value, bytes):
@@ -101,7 +101,7 @@ def _python_scalar(value: Any) -> Any:
     return value.item() if isinstance(value, np.ndarray) else value
 
 
-def _factorized(column: Any) -> tuple[Array, list[Any]]:
+def _factorized(column: object) -> tuple[Array, list[object]]:
     """Return each entry's number among the distinct entries, and those. Hashing is quicker than sorting."""
     import pandas as pd
 

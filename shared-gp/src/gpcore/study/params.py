@@ -63,7 +63,7 @@ class Param:
     by: str | int | Sequence[str | int] | None = None
 
     def __post_init__(self) -> None:
-        tidy: dict[str, Any] = {
+        tidy: dict[str, object] = {
             "lower": -math.inf if self.lower is None else _number("lower", self.lower),
             "upper": math.inf if self.upper is None else _number("upper", self.upper),
         }
@@ -114,7 +114,7 @@ class Param:
             prior = loguniform(self.lower, self.upper)
         return cut_prior(prior, self.lower, self.upper, self.integer)
 
-    def wrap(self, value: Any) -> Any:
+    def wrap(self, value: float | Array) -> Array:
         """Return what a solver's value, or an array of them, stands for: rounded, or within the period."""
         if self.integer:
             return np.clip(np.rint(value), self.lower, self.upper).astype(int)
@@ -169,7 +169,7 @@ def expanded(
     return flat
 
 
-def _number(name: str, value: Any) -> float:
+def _number(name: str, value: object) -> float:
     if isinstance(value, numbers.Real) and not math.isnan(value):
         return float(value)
     raise ValueError(f"{name} must be a number, got {value!r}. Write, say, Param(0, 10, plausible=(1, 3)).")
@@ -220,11 +220,11 @@ def nested(params: Mapping[str, Param], values: Mapping[str, float]) -> dict[str
     return p
 
 
-def flattened(p: Mapping[str, Any]) -> dict[str, float]:
+def flattened(p: Mapping[str, float | Mapping[Hashable, float]]) -> dict[str, float]:
     """Return the values of a ``p`` by their names in tables. Any dict in it is taken to be by level."""
     flat: dict[str, float] = {}
     for name, value in p.items():
-        by_level = value if isinstance(value, Mapping) else {(): value}
+        by_level: Mapping[Hashable, float] = value if isinstance(value, Mapping) else {(): value}
         flat |= {level_name(name, level): number for level, number in by_level.items()}
     return flat
 
@@ -280,7 +280,7 @@ class Space:
             X[..., i] = self.free[i].wrap(X[..., i])
         return X
 
-    def log_prior(self, X: Array) -> Any:
+    def log_prior(self, X: Array) -> Array:
         """Return the log prior of points, (D,) or (n, D). It is 0 if the priors are not used."""
         X = self.wrap(X)
         terms = (prior.log_density(X[..., i]) for i, prior in enumerate(self.priors))
@@ -312,7 +312,7 @@ class Space:
         return np.log(x, out=np.array(x, dtype=float), where=self.logarithmic)
 
 
-def check_params(params: Any) -> None:
+def check_params(params: object) -> None:
     """Require a dict of ``Param`` by name."""
     if not isinstance(params, Mapping) or not params:
         raise TypeError(f"params must be a dict such as {{'sigma': Param(0.1, 10)}}, got {params!r:.200}.")

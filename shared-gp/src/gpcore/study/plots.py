@@ -32,7 +32,7 @@ def plain_text(text: Label) -> str:
     return label_text(text).replace("$", r"\$")
 
 
-def panels(ax: Panels, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple["Figure", list[Any]]:
+def panels(ax: Panels, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple["Figure", list["Axes"]]:
     """Return a figure and ``n`` axes: the user's own, or new ones of ``size`` inches each."""
     if not n:
         raise ValueError("Every parameter is fixed, so there is nothing to draw.")
@@ -88,14 +88,14 @@ def by_group(
         intervals(panel, rows, ends, (open_ends or {}).get(name, np.zeros(ends.shape, dtype=bool)))
         panel.set(xlabel=plain_text(name), ylim=(max(len(labels) - 1, *ticks) + 0.6 * step, -0.6 * step))
         panel.set_yticks(list(ticks), ticks.values())
-        panel.tick_params(labelleft=ax is not None or panel.get_subplotspec().is_first_col())
+        place = panel.get_subplotspec()
+        panel.tick_params(labelleft=ax is not None or place is None or place.is_first_col())
         panel.grid(axis="y", color="0.92")
         panel.set_axisbelow(True)
     if caption and ax is None:
-        handles = {line.get_label(): line for panel in axes for line in panel.get_legend_handles_labels()[0]}
-        figure.legend(
-            handles.values(), handles, loc="outside upper center", ncols=min(len(axes), MAX_COLUMNS), **SMALL_LEGEND
-        )
+        lines = {line.get_label(): line for panel in axes for line in panel.get_legend_handles_labels()[0]}
+        placing = SMALL_LEGEND | {"loc": "outside upper center", "ncols": min(len(axes), MAX_COLUMNS)}
+        figure.legend(handles=list(lines.values()), **placing)
     return figure
 
 

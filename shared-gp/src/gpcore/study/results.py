@@ -119,7 +119,7 @@ class Result(Stored):
         return {name: own.get(name, math.nan) for name in study_names(self.parameters) if name not in fixed}
 
     @abstractmethod
-    def _row(self) -> list[tuple[Label, object]]:
+    def _row(self) -> Sequence[tuple[Label, object]]:
         """Return the columns of ``to_frame`` after the labels, with their values."""
 
     def to_frame(self) -> "pd.DataFrame":
@@ -268,7 +268,7 @@ def label_columns(by: tuple[Label, ...], label: Label) -> list[tuple[Label, obje
 def _table(results: Sequence[Result]) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame([unique_columns(label_columns(r.by, r.label) + r._row()) for r in results])
+    return pd.DataFrame([unique_columns([*label_columns(r.by, r.label), *r._row()]) for r in results])
 
 
 def _attach(

@@ -9,7 +9,6 @@ are logarithmic for a parameter that is searched so.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -189,7 +188,7 @@ def _width(space: Space, side: Side) -> float:
 
 
 def trace(
-    side: Side, optima: Sequence[Point], curvature: Curvature, options: Mapping[str, Any], job: Job
+    side: Side, optima: Sequence[Point], curvature: Curvature, options: Mapping[str, object], job: Job
 ) -> Side:
     """Follow the profile from the estimate, and again from any other of the ``optima`` beyond its end."""
     space, index = job.problem.space, side.index
@@ -218,7 +217,7 @@ class _Walk:
     """How the other parameters are fitted along a profile."""
 
     job: Job
-    options: Mapping[str, Any]
+    options: Mapping[str, object]
     axes: Array | None
     """The curvature's principal axes, if the score is smooth enough for quasi-Newton fits."""
     first_step: float

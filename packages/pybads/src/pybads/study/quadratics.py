@@ -122,13 +122,14 @@ def by_differences(surface: Surface, centre: Array, step: float, tolerance: floa
 
 def _axis_step(surface: Surface, centre: Array, axis: Array, step: float) -> Array:
     """Return a step along a coordinate that is within a factor of a few of ``step`` standard errors."""
-    longest = min(surface.room(centre, axis), surface.room(centre, -axis), step * surface.span @ axis)
+    longest = min(surface.room(centre, axis), surface.room(centre, -axis), float(step * surface.span @ axis))
     length = min(step / 30, longest)
     for _ in range(8):
         size = math.sqrt(abs(surface.bend(centre, length * axis))) / step
         if 0.1 < size < 3 or (size < 1 and length == longest):
             break
-        length = min(length / np.clip(size, 0.01, 1e4) if math.isfinite(size) else length / 10, longest)
+        excess = min(max(size, 0.01), 1e4) if math.isfinite(size) else 10
+        length = min(length / excess, longest)
     return length * axis
 
 
@@ -154,7 +155,7 @@ def _climbed(surface: Surface, quadratic: Quadratic, slopes: Array) -> Array:
     lengths = np.linalg.norm(quadratic.axes, axis=0)
     for moving in (quadratic.shares >= FIRM_SHARE, lengths <= np.median(lengths)):
         newton = quadratic.axes @ np.where(moving, slopes.clip(-1, 1), 0)
-        moved = quadratic.centre + newton * min(1, surface.room(quadratic.centre, newton) / 2)
+        moved = quadratic.centre + newton * min(1.0, surface.room(quadratic.centre, newton) / 2)
         if surface(moved) >= surface(quadratic.centre):
             return moved
     return quadratic.centre

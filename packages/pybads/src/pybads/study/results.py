@@ -1,31 +1,28 @@
 """What ``fit`` returns."""
 
 import math
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.special import ndtri
 
-from gpcore.blackbox.storage import PathLike
 from gpcore.records import record
 from gpcore.study import plots as shared_plots
 from gpcore.study.arguments import check_level
-from gpcore.study.diagnostics import diagnostics, grouped_notes, warn
+from gpcore.study.diagnostics import diagnostics, grouped_notes
 from gpcore.study.groups import Label, listing, of_group
 from gpcore.study.params import flat_values, nested, study_names
 from gpcore.study.prediction import Predicts
-from gpcore.study.results import Results, Stored, as_groups, label_columns, report, unique_columns
-from gpcore.study.runner import open_study
+from gpcore.study.results import Results, label_columns, report, unique_columns
 from gpcore.types import Array, Seed
 from pybads.study import plots
 from pybads.study.curvature import ON_BOUND
-from pybads.study.profiles import Intervals, Profile
+from pybads.study.profiles import Profile
 from pybads.study.starts import Start
-from pybads.study.uncertainty import Maximum, add_curvatures, add_curvatures_here, profile_all
+from pybads.study.uncertainty import Maximum, Measurable, add_curvatures_here
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,107 +38,13 @@ _UNMEASURED = "For standard errors, call compute_errors(). A loaded result first
 ROUNDING = 1e-13
 """An estimate within this share of its range from 0 is shown as 0."""
 
-SelfT = TypeVar("SelfT", bound="_Fitted")
-
-
-class _Fitted(Predicts, Stored):
-    """The methods that one group's fit shares with the fits of many."""
-
-    _kind: ClassVar[str] = "study of fits"
-
-    @property
-    def _fits(self) -> list["Fit"]:
-        return list(as_groups(self).values())
-
-    def save(self, file: PathLike, overwrite: bool = False) -> None:
-        """Write the results as plain data, with the standard errors if they are known or quick to measure."""
-        if isinstance(file, str | os.PathLike):  # Pickling saves to memory, and must not call the model.
-            add_curvatures_here(self._fits, only_if_quick=True)
-        super().save(file, overwrite)
-
-    def compute_errors(
-        self: SelfT,
-        *,
-        seed: Seed = None,
-        n_jobs: int | None = None,
-        executor: Executor | None = None,
-        checkpoint: PathLike | None = None,
-        progress: bool | None = None,
-    ) -> SelfT:
-        """Measure the standard errors now, on any workers. Otherwise they are measured here, on first use.
-
-        Parameters
-        ----------
-        seed : int, SeedSequence or Generator, optional
-            By default, it follows from the fit's.
-        n_jobs, executor, checkpoint, progress : optional
-            As in ``fit``.
-
-        Returns
-        -------
-        Fit or Fits
-            The result itself, which keeps the errors.
-        """
-        seed = self._fits[0].entropy if seed is None else seed
-        with open_study("errors", seed, n_jobs, executor, progress, checkpoint) as study:
-            add_curvatures(study, self._fits)
-        return self
-
-    def intervals(
-        self,
-        names: str | Iterable[str] | None = None,
-        level: float = 0.95,
-        *,
-        seed: Seed = None,
-        n_jobs: int | None = None,
-        executor: Executor | None = None,
-        checkpoint: PathLike | None = None,
-        progress: bool | None = None,
-    ) -> Intervals:
-        """Return profile-likelihood intervals, for every group.
-
-        Each parameter in turn is held at a series of values while the others are fitted again. After a MAP
-        fit, the priors stay in as penalties.
-
-        Parameters
-        ----------
-        names : str or list of str, optional
-            The parameters; by default, all free ones. ``"drift"`` stands for each of its levels.
-        level : float
-            The confidence level.
-        seed : int, SeedSequence or Generator, optional
-            By default, it follows from the fit's.
-        n_jobs, executor, checkpoint, progress : optional
-            As in ``fit``. Each side of each profile can run on its own worker.
-
-        Returns
-        -------
-        Intervals
-
-        Examples
-        --------
-        >>> import pybads
-        >>> fit = pybads.fit(lambda p, _: -((p["a"] - 1) ** 2) / 2, {"a": pybads.Param(-9, 9)}, seed=0)
-        >>> [round(end, 1) for end in fit.intervals()["a"]]
-        [-1.0, 3.0]
-        """
-        check_level(level)
-        fits = [fit for fit in self._fits if not fit.error] or self._fits
-        chosen = _chosen_names(fits, names)
-        self.compute_errors(
-            seed=seed, n_jobs=n_jobs, executor=executor, checkpoint=checkpoint, progress=progress
-        )
-        seed = fits[0].entropy if seed is None else seed
-        with open_study("profile", seed, n_jobs, executor, progress, checkpoint) as study:
-            profiles = profile_all(study, fits, chosen, level)
-        warn(grouped_notes((p.label, [f"{p.name}: {line}" for line in p.warnings]) for p in profiles))
-        return Intervals(fits[0].by, chosen, profiles, diagnostics(fit for fit in self._fits if fit.error))
-
 
 @record("pybads.study.Fit")
 @dataclass(eq=False, repr=False, kw_only=True)
-class Fit(_Fitted, Maximum):
+class Fit(Predicts, Measurable, Maximum):
     """The best parameters for one group. If the fit failed, its numbers are NaN and ``error`` says why."""
+
+    _kind: ClassVar[str] = "study of fits"
 
     n_obs: int | None
     """The ``n`` of BIC, if it is known."""
@@ -289,7 +192,7 @@ class Fit(_Fitted, Maximum):
         """
         if name not in self.names:
             raise ValueError(f"name must be one of the free parameters {self.names}, got {name!r}.")
-        return self.intervals(name, level, seed=seed, n_jobs=n_jobs, executor=executor, progress=False)[name]
+        return self._intervals(name, level, seed, n_jobs, executor, checkpoint=None, progress=False)[name]
 
     def summary(self) -> "pd.DataFrame":
         """Return the estimates, their standard errors and 95% Wald intervals, and notes on the fit."""
@@ -373,8 +276,10 @@ class Fit(_Fitted, Maximum):
 
 @record("pybads.study.Fits")
 @dataclass(eq=False, repr=False)
-class Fits(_Fitted, Results[Fit]):
+class Fits(Predicts, Measurable, Results[Fit]):
     """A mapping from each group's label to its :class:`Fit`."""
+
+    _kind: ClassVar[str] = Fit._kind
 
     @property
     def standard_errors(self) -> "pd.DataFrame":
@@ -444,16 +349,6 @@ class Fits(_Fitted, Results[Fit]):
         return shared_plots.by_group(ax, list(self), columns, caption=caption, logarithmic=logarithmic)
 
 
-def _chosen_names(fits: Sequence[Fit], names: str | Iterable[str] | None) -> list[str]:
-    """Return the free parameters that ``names`` stands for, in which a whole parameter means its levels."""
-    wholes = {name: getattr(fit.parameters[name], "name", name) for fit in fits for name in fit.names}
-    free = [name for name in study_names(fits[0].parameters) if name in wholes]
-    asked = free if names is None else [names] if isinstance(names, str) else list(names)
-    if not asked or not set(asked) <= {*wholes, *wholes.values()}:
-        raise ValueError(f"names must be one or more of the free parameters {free}, got {asked}.")
-    return list(dict.fromkeys(name for one in asked for name in free if one in (name, wholes[name])))
-
-
 def _error_notes(fits: Sequence[Fit]) -> list[str]:
     """Return what holds for the standard errors as a whole."""
     curvatures = [fit.curvature for fit in fits if fit.curvature]
@@ -467,5 +362,5 @@ def _error_notes(fits: Sequence[Fit]) -> list[str]:
     return notes
 
 
-def _method(fit: Fit) -> str:
+def _method(fit: Maximum) -> str:
     return "Maximum a posteriori fit" if fit.use_priors else "Maximum-likelihood fit"

@@ -1,19 +1,26 @@
 """The jobs that measure how well a study's fits are determined: their curvatures and their profiles."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 from scipy.special import ndtri
 
 from gpcore.blackbox import Evaluations
+from gpcore.blackbox.storage import PathLike
+from gpcore.study.arguments import check_level
+from gpcore.study.diagnostics import diagnostics, grouped_notes, warn
 from gpcore.study.fingerprints import digest
-from gpcore.study.results import Result, confirmed_problems
+from gpcore.study.params import study_names
+from gpcore.study.results import Result, Stored, as_groups, confirmed_problems
 from gpcore.study.runner import Job, Study, open_study
+from gpcore.types import Seed
 from pybads.study.curvature import Curvature, measure_curvature
-from pybads.study.profiles import Profile
+from pybads.study.profiles import Intervals, Profile
 from pybads.study.profiling import Point, begin, trace
 from pybads.study.starts import Start
 
@@ -29,7 +36,7 @@ class Maximum(Result):
 
     starts: list[Start]
     """Every run of the optimiser: the winner, then the others from best to worst."""
-    options: dict[str, Any]
+    options: Mapping[str, object]
     """The options that BADS was given."""
     on_bound: tuple[str, ...] = ()
     """The parameters that ended on a hard bound."""
@@ -46,6 +53,123 @@ class Maximum(Result):
             self.log_prior,
         ]
         return f"{kind}-{digest([*identity, len(self.starts), *details])[:16]}"
+
+
+SelfT = TypeVar("SelfT", bound="Measurable")
+
+
+class Measurable(Stored):
+    """The methods that one group's fit shares with the fits of many."""
+
+    @property
+    def _fits(self) -> list[Maximum]:
+        return list(as_groups(self).values())
+
+    def save(self, file: PathLike, overwrite: bool = False) -> None:
+        """Write the results as plain data, with the standard errors if they are known or quick to measure."""
+        if isinstance(file, str | os.PathLike):  # Pickling saves to memory, and must not call the model.
+            add_curvatures_here(self._fits, only_if_quick=True)
+        super().save(file, overwrite)
+
+    def compute_errors(
+        self: SelfT,
+        *,
+        seed: Seed = None,
+        n_jobs: int | None = None,
+        executor: Executor | None = None,
+        checkpoint: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> SelfT:
+        """Measure the standard errors now, on any workers. Otherwise they are measured here, on first use.
+
+        Parameters
+        ----------
+        seed : int, SeedSequence or Generator, optional
+            By default, it follows from the fit's.
+        n_jobs, executor, checkpoint, progress : optional
+            As in ``fit``.
+
+        Returns
+        -------
+        Fit or Fits
+            The result itself, which keeps the errors.
+        """
+        seed = self._fits[0].entropy if seed is None else seed
+        with open_study("errors", seed, n_jobs, executor, progress, checkpoint) as study:
+            add_curvatures(study, self._fits)
+        return self
+
+    def intervals(
+        self,
+        names: str | Iterable[str] | None = None,
+        level: float = 0.95,
+        *,
+        seed: Seed = None,
+        n_jobs: int | None = None,
+        executor: Executor | None = None,
+        checkpoint: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Intervals:
+        """Return profile-likelihood intervals, for every group.
+
+        Each parameter in turn is held at a series of values while the others are fitted again. After a MAP
+        fit, the priors stay in as penalties.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The parameters; by default, all free ones. ``"drift"`` stands for each of its levels.
+        level : float
+            The confidence level.
+        seed : int, SeedSequence or Generator, optional
+            By default, it follows from the fit's.
+        n_jobs, executor, checkpoint, progress : optional
+            As in ``fit``. Each side of each profile can run on its own worker.
+
+        Returns
+        -------
+        Intervals
+
+        Examples
+        --------
+        >>> import pybads
+        >>> fit = pybads.fit(lambda p, _: -((p["a"] - 1) ** 2) / 2, {"a": pybads.Param(-9, 9)}, seed=0)
+        >>> [round(end, 1) for end in fit.intervals()["a"]]
+        [-1.0, 3.0]
+        """
+        return self._intervals(names, level, seed, n_jobs, executor, checkpoint, progress)
+
+    def _intervals(
+        self,
+        names: str | Iterable[str] | None,
+        level: float,
+        seed: Seed,
+        n_jobs: int | None,
+        executor: Executor | None,
+        checkpoint: PathLike | None,
+        progress: bool | None,
+    ) -> Intervals:
+        check_level(level)
+        fits = [fit for fit in self._fits if not fit.error] or self._fits
+        chosen = _chosen_names(fits, names)
+        self.compute_errors(
+            seed=seed, n_jobs=n_jobs, executor=executor, checkpoint=checkpoint, progress=progress
+        )
+        seed = fits[0].entropy if seed is None else seed
+        with open_study("profile", seed, n_jobs, executor, progress, checkpoint) as study:
+            profiles = _profile_all(study, fits, chosen, level)
+        warn(grouped_notes((p.label, [f"{p.name}: {line}" for line in p.warnings]) for p in profiles))
+        return Intervals(fits[0].by, chosen, profiles, diagnostics(fit for fit in self._fits if fit.error))
+
+
+def _chosen_names(fits: Sequence[Maximum], names: str | Iterable[str] | None) -> list[str]:
+    """Return the free parameters that ``names`` stands for, in which a whole parameter means its levels."""
+    wholes = {name: getattr(fit.parameters[name], "name", name) for fit in fits for name in fit.names}
+    free = [name for name in study_names(fits[0].parameters) if name in wholes]
+    asked = free if names is None else [names] if isinstance(names, str) else list(names)
+    if not asked or not set(asked) <= {*wholes, *wholes.values()}:
+        raise ValueError(f"names must be one or more of the free parameters {free}, got {asked}.")
+    return list(dict.fromkeys(name for one in asked for name in free if one in (name, wholes[name])))
 
 
 def add_curvatures(study: Study, fits: Sequence[Maximum]) -> None:
@@ -79,9 +203,11 @@ def _seconds_for_curvature(fit: Maximum) -> float:
     return fit._problem.seconds * n_terms * CALLS_PER_TERM["exact" if fit.noise == "exact" else "noisy"]
 
 
-def profile_all(study: Study, fits: Sequence[Maximum], names: Sequence[str], level: float) -> list[Profile]:
-    """Return the profiles of those of the ``names`` that each fit has. Each side is a job of its own."""
-    add_curvatures(study, fits)
+def _profile_all(study: Study, fits: Sequence[Maximum], names: Sequence[str], level: float) -> list[Profile]:
+    """Return the profiles of those of the ``names`` that each fit has. Each side is a job of its own.
+
+    The fits must have their curvatures.
+    """
     z, owners, jobs = float(ndtri((1 + level) / 2)), [], []
     for fit, problem in zip(fits, confirmed_problems(fits, study), strict=True):
         assert fit.curvature is not None
