@@ -12,7 +12,7 @@ from gpcore.blackbox.log import history_column
 from gpcore.types import Array
 from pybads.bads.coordinates import Coordinates
 from pybads.engine import Iteration
-from pybads.engine.bowl import Bowl
+from pybads.engine.trend import Trend, robust_posterior
 from pybads.search import Domain, LocalShape, TrustRegion
 
 OptimState: TypeAlias = dict[str, Array | float]
@@ -49,8 +49,9 @@ class IterationModel:
         """Return the mean and the SD, each of shape (m,). In extreme units a variance would overflow."""
         data, fitted, centre = self._data, self.step.surrogate, self.step.best.u
         V = self.domain.offsets(np.reshape(U, (-1, len(centre))), centre)
-        if isinstance(fitted, Bowl):
-            return fitted.predict(fitted.posterior(data, centre, self.domain), centre + V)
+        if isinstance(fitted, Trend):
+            heights, _ = fitted.split(data, centre, self.domain)
+            return fitted.predict(robust_posterior(fitted.model, heights), centre + V)
         shape = fitted if isinstance(fitted, LocalShape) else TrustRegion.start(len(centre)).shape
         around = TrustRegion(shape, n_learned=len(data.y)).fit(data.U, data.y, self.domain)
         warped, variance = around.model.posterior.predict(V)
@@ -71,7 +72,7 @@ class RunView:
         steps, domain = history[1:], self.coordinates.domain()
         models = [IterationModel(step, self.data, domain) for step in steps]
         rows = [self.describe(i, step) for i, step in enumerate(steps)]
-        if steps and isinstance(steps[-1].surrogate, Bowl):
+        if steps and isinstance(steps[-1].surrogate, Trend):
             means, sds = models[-1].mean_and_sd([step.best.u for step in steps])
             for row, mean, sd in zip(rows, means, sds, strict=True):
                 row.update(fval=float(mean), fsd=float(sd))

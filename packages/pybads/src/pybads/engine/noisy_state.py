@@ -1,15 +1,15 @@
 """What the phases for a noisy target remember."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from gpcore.records import record
-from pybads.engine.outlook import Outlook
+from gpcore.types import Array
 from pybads.engine.smoother import Smoother
 from pybads.engine.state import Context
 
-_DESCENT_GAIN = 4.0  # The least gain that a descent counts, in noise SDs.
+_DESCENT_GAIN = 2.0  # The least gain that a descent counts, in noise SDs.
 
 
 @record("pybads.NoisyState")
@@ -18,16 +18,18 @@ class NoisyState:
     """It stays as it is made while the target is taken to be deterministic."""
 
     noise_sd: float | None = None
-    has_repeated: bool = False
     smoother: Smoother | None = None
-    outlook: Outlook | None = None
-    has_resumed: bool = False
-    """Whether the smoothing has gone on after an outlook."""
     first_value: float = np.inf
     """The lowest value when the smoothing began."""
     n_uncounted: int = 0
-    """Evaluations long before the present smoothing, which do not count as effort."""
+    """Evaluations long before the smoothing, which do not count as its effort."""
     n_calm: int = 0
+    """Successive batches after which the run could have stopped."""
+    strides: Array = field(default_factory=lambda: np.empty(0))
+    """The offsets (m, D) from the estimate along which the target has yet to be seen to rise."""
+    n_strides: int = 0
+    """How often they have been lengthened."""
+    has_bracketed: bool = False
 
     def least_gain(self, context: Context) -> float:
         """Return the least gain that a descent can tell from noise, or 0 if there is no noise."""

@@ -1,39 +1,38 @@
 """Locating the minimum of a trend beneath noise or ripples, one batch at a time."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpcore import LogNormal
-from gpcore.blackbox import Evaluations
+from gpcore.posterior import Posterior
 from gpcore.records import record
 from gpcore.types import Array
-from pybads.engine.basin import Basin
-from pybads.engine.bowl import MAX_DEPTH, Bowl, depths_of
+from gpcore.walls import behind_wall
 from pybads.engine.regret import choose_batch
 from pybads.engine.state import Context, Estimate
-from pybads.search import Domain
-from pybads.search.walls import behind_wall, learn_wall
+from pybads.engine.trend import Trend, heights_of, robust_posterior
+from pybads.engine.valley import N_PARTICLES, Valley
 
 _RETRAIN = 1.25  # The growth of the data between fits of the hyperparameters.
-_MARGIN = 0.25  # How far past the training points the model is believed, as a share of their range.
-_INERTIA = 0.1  # The old frame's share in the new one, which keeps it from collapsing.
-_ANCHOR = 0.7  # The first guess's share in the prior on the log noise; the last estimate has the rest.
-_N_AT_WALL = 80  # Points on each side from which a wall is learned.
+_INERTIA = 0.1  # The share of another shape that is mixed into a frame, which keeps it from collapsing.
+_NOISE_LOG_SD = 1.5  # The prior SD of the log of the noise variance.
+_UNSUPPLIED_VAR = 0.01  # The prior median of the variance that supplied SDs leave out, relative to theirs.
+_SETTLED = 3.0  # The units suit the noise if its learned variance is within this factor of 1.
+_LOWEST_PER_AXIS = 4  # The first frame takes its shape from this many of the lowest points for each axis.
+_LEAST_WIDTH = 0.03  # Of the first frame in any direction, relative to its mean width.
 
 
-@record("pybads.Smoother")
+@record("pybads.engine.Smoother")
 @dataclass(eq=False)
 class Smoother:
-    """A bowl, the estimate of its minimum, and particles that trace the basin around it."""
+    """A trend, the estimate of its minimum, and particles that trace the valley around it."""
 
-    bowl: Bowl
+    trend: Trend
     best: Estimate
     particles: Array
     spread: Array
-    """The inverse of the frame: its columns are the basin's axes."""
-    noise_guess: float
+    """The inverse of the frame: its columns are the valley's axes."""
     n_trained: int = 0
 
     @classmethod
@@ -42,99 +41,93 @@ class Smoother:
         row = context.best_row()
         best = Estimate(context.data.U[row].copy(), float(context.data.y[row]), noise_sd)
         spread = _first_spread(best, context)
-        particles = best.u + context.rng.standard_normal((100, context.D)) @ spread.T
-        bowl = Bowl.guess(best.u, np.linalg.inv(spread), best.fval, noise_sd)
-        return cls(bowl, best, particles, spread, noise_sd)
+        particles = best.u + context.rng.standard_normal((N_PARTICLES, context.D)) @ spread.T
+        return cls(Trend.guess(best.u, np.linalg.inv(spread), best.fval, noise_sd), best, particles, spread)
 
     @property
     def size(self) -> float:
-        """The geometric mean of the basin's axes."""
+        """The geometric mean of the valley's axes."""
         return float(np.exp(np.log(self.spread.diagonal()).mean()))
 
+    def floor(self, context: Context) -> float:
+        """Return the least value that both the model and an evaluation vouch for."""
+        return max(self.best.fval, float(np.nanmin(context.data.y)))
+
     def is_settled(self, context: Context) -> bool:
-        """Whether the noise that was learned is about what the frame was made for."""
-        is_floored = context.supplied_sd is not None or self.bowl.noise_sd <= context.least_noise
-        return (0 if is_floored else 1 / 3) < self.bowl.model.noise_var < 3
+        """Return whether the noise that was learned is about what the units were chosen for."""
+        can_fall = context.supplied_sd is None and self.trend.noise_sd > context.least_noise
+        return (1 / _SETTLED if can_fall else 0) < self.trend.model.noise_var < _SETTLED
 
     def step(self, context: Context, n: int) -> tuple[Array, float]:
-        """Update the estimate. Return up to ``n`` points, and the expected regret in noise SDs."""
-        data, domain, rng, centre = context.data, context.domain, context.rng, self.best.u
-        if not self.n_trained < context.n_rows < _RETRAIN * self.n_trained or not self.is_settled(context):
-            self._train(context)
-        posterior = self.bowl.posterior(data, centre, domain)
-        basin = Basin(posterior, _near(posterior.data.X, domain), _wall(self.bowl, data, centre, domain))
-        self.particles = basin.follow(self.particles, self.spread, rng)
-        self._reframe(np.atleast_2d(np.cov(self.particles.T)) / basin.temperature)
-        summit = basin.summit(centre, self.particles, self.spread, rng)
-        points, regret = choose_batch(basin, summit, self.particles, self.spread, n, rng)
-        if basin.is_open is not None:  # Only an evaluation can show that a point is on this side of a wall.
-            points = np.vstack([summit, points[:-1]])
-            summit = basin.highest(posterior.data.X)
-        mean, sd = self.bowl.predict(posterior, summit[None])
-        self.best = Estimate(summit, float(mean[0]), float(sd[0]))
-        return points, regret
+        """Update the estimate. Return up to ``n`` points, and the regret in noise SDs.
 
-    def widen(self, steps: Array) -> None:
-        """Stretch the frame to take in steps (m, D) along which the target has not risen."""
-        self.spread = np.linalg.cholesky(self.spread @ self.spread.T + steps.T @ steps / 8)
+        The regret includes this step's own gain, since an estimate that still moves will move further.
+        """
+        posterior, blocked = self._fit(context)
+        valley = Valley.around(self.best.u, self.spread, posterior, blocked, context.domain)
+        self.particles = valley.follow(self.particles, context.rng)
+        covariance = np.atleast_2d(np.cov(self.particles.T)) / valley.temperature
+        self.spread = _root((1 - _INERTIA) * covariance + _INERTIA * self.spread @ self.spread.T)
+        minimum = valley.minimum(self.particles, context.rng)
+        candidates = np.vstack([self.particles, minimum, minimum + context.domain.grid_steps])
+        supplied_var = 0.0 if context.supplied_sd is None else 1.0
+        points, regret = choose_batch(valley, minimum, valley.feasible(candidates), n, supplied_var)
+        if valley.reaches(blocked, self.particles):  # Only an evaluation shows a point to be on this side.
+            points = np.vstack([minimum, points[:-1]])
+            minimum = valley.lowest(posterior.data.X)
+        (value, previous), (sd, _) = self.trend.predict(posterior, np.array([minimum, self.best.u]))
+        self.best = Estimate(minimum, float(value), float(sd))
+        return points, regret + max(float(previous - value), 0) / self.trend.noise_sd
+
+    def widen(self, offsets: Array) -> None:
+        """Stretch the frame so that these offsets (m, D) are of about unit length in it."""
+        self.spread = _root(self.spread @ self.spread.T + offsets.T @ offsets)
         self.n_trained = 0
 
-    def _reframe(self, covariance: Array) -> None:
-        ridge = np.diag(1e-9 * covariance.diagonal() + 1e-26)
-        self.spread = np.linalg.cholesky(
-            (1 - _INERTIA) * covariance + _INERTIA * self.spread @ self.spread.T + ridge
+    def _fit(self, context: Context) -> tuple[Posterior, Array]:
+        """Return the trend's posterior and the points behind a wall. Train it first, if that is due."""
+        centre = self.best.u
+        is_due = not (
+            self.n_trained < context.n_rows < _RETRAIN * self.n_trained and self.is_settled(context)
         )
-
-    def _train(self, context: Context) -> None:
-        data, centre = context.data, self.best.u
         noise_sd, noise_prior = self._noise(context)
-        lowest = np.nanmin(data.y)
-        floor = float(np.clip(self.best.fval, lowest - 3 * noise_sd, lowest + 3 * noise_sd))
-        bowl = self.bowl.in_units(np.linalg.inv(self.spread), floor, noise_sd)
-        self.bowl = bowl.trained(bowl.training_data(data, centre, context.domain), centre, noise_prior)
-        self.n_trained = context.n_rows
+        if is_due:
+            self.trend = self.trend.in_units(np.linalg.inv(self.spread), self.floor(context), noise_sd)
+        data, blocked = self.trend.split(context.data, centre, context.domain)
+        if is_due:
+            # Outliers must not inflate the noise, but only a model that has been trained can tell them.
+            known = robust_posterior(self.trend.model, data).data if self.n_trained else data
+            self.trend = self.trend.trained(replace(data, noise_var=known.noise_var), centre, noise_prior)
+            self.n_trained = context.n_rows
+        return robust_posterior(self.trend.model, data), blocked
 
     def _noise(self, context: Context) -> tuple[float, LogNormal]:
         """Return the noise SD, and in its units the prior on the variance that is learned."""
-        settings, least = context.settings, context.least_noise
+        settings = context.settings
         if (supplied := context.supplied_sd) is not None:
-            return supplied, LogNormal(0.01, 1.5)  # What is learned is what the supplied SDs leave out.
-        noise_sd = max(self.bowl.noise_sd * float(np.sqrt(self.bowl.model.noise_var)), least)
+            return supplied, LogNormal(_UNSUPPLIED_VAR, _NOISE_LOG_SD)
+        noise_sd = max(self.trend.noise_sd * float(np.sqrt(self.trend.model.noise_var)), context.least_noise)
         if settings.noise_size is None or settings.noise_size_log_sd is None:
-            return noise_sd, LogNormal(np.clip(self.noise_guess / noise_sd, 0.1, 10) ** (2 * _ANCHOR), 1.5)
+            return noise_sd, LogNormal(1.0, _NOISE_LOG_SD)
         return noise_sd, LogNormal((settings.noise_size / noise_sd) ** 2, 2 * settings.noise_size_log_sd)
 
 
+def _root(covariance: Array) -> Array:
+    """Return the Cholesky factor, with just enough added to the diagonal to survive rounding."""
+    return np.linalg.cholesky(covariance + np.diag(1e-9 * covariance.diagonal() + 1e-26))
+
+
 def _first_spread(best: Estimate, context: Context) -> Array:
-    """Shape the frame mostly after the lowest points, each drawn in to where it would be of unit depth."""
+    """Shape the frame mostly after the lowest points, each drawn in as if the valley were quadratic."""
     data, D = context.data, context.D
-    rows = np.flatnonzero(~behind_wall(data.y))
-    rows = rows[np.argsort(data.y[rows])]
-    depths = np.maximum(depths_of(data.y[rows], best.fval, best.fsd), 2)
-    V = context.domain.offsets(data.U[rows], best.u) * np.sqrt(D / (2 * depths))[:, None]
-    lowest = V[: 4 * (D + 1)]
-    covariance = lowest.T @ lowest / len(lowest) + 0.05 * V.T @ V / len(V) if np.any(V) else np.eye(D)
-    padding = 0.02 * covariance.diagonal() + 1e-3 * covariance.diagonal().mean()
-    usable = rows[depths < MAX_DEPTH]
-    if len(usable) < context.n_rows and len(context.distinct_values(usable)) <= 2 * D + 1:
-        padding += 0.15**2  # Walls have left too few points. A frame that is too narrow confirms itself.
-    return np.linalg.cholesky(covariance + np.diag(padding))
-
-
-def _near(X: Array, domain: Domain) -> Domain:
-    """Narrow the bounds to the points ``X`` and a margin, beyond which the model is only guessing."""
-    margin = _MARGIN * np.ptp(X, axis=0) + (0 if domain.grid is None else domain.grid) + 1e-9
-    lower = np.maximum(domain.lower, X.min(axis=0) - margin)
-    return replace(domain, lower=lower, upper=np.minimum(domain.upper, X.max(axis=0) + margin))
-
-
-def _wall(bowl: Bowl, data: Evaluations, centre: Array, domain: Domain) -> Callable[[Array], Array] | None:
-    """Return a test of which points lie on this side of the failures, if there were any."""
-    V = domain.offsets(data.U, centre)
-    blocked = bowl.blocked(V, data.y)
-    if not blocked.any():
-        return None
-    nearest = np.argsort(np.sum(V**2, axis=1))
-    rows = np.concatenate([nearest[kind[nearest]][:_N_AT_WALL] for kind in (blocked, ~blocked)])
-    is_open = learn_wall(V[rows], blocked[rows])
-    return lambda U: is_open(U - centre)
+    heights = heights_of(data.y, best.fval, best.fsd)
+    rows = np.flatnonzero(~behind_wall(data.U, heights, 1.0))
+    rows = rows[np.argsort(heights[rows])]
+    # The lowest value is lucky, and a height within the noise says nothing of the curvature.
+    squared_distances = 2 * np.maximum(heights[rows], 2)
+    V = context.domain.offsets(data.U[rows], best.u) * np.sqrt(D / squared_distances)[:, None]
+    if not np.any(V):
+        return np.eye(D)
+    lowest = V[: _LOWEST_PER_AXIS * (D + 1)]
+    covariance = lowest.T @ lowest / len(lowest) + _INERTIA * V.T @ V / len(V)
+    return _root(covariance + _LEAST_WIDTH**2 * covariance.diagonal().mean() * np.eye(D))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.benchmark import experiments, pooling, studies, tuning, wide, width
+from testbed.benchmark import experiments, model_checks, pooling, response_times, studies, tuning, wide, width
 from testbed.benchmark.estimating import ESTIMATOR
 from testbed.benchmark.inferring import POSTERIOR
 from testbed.benchmark.minimizing import EXACT, NOISY
@@ -165,6 +165,7 @@ SUITES = {
     **wide.SUITES,
     **tuning.SUITES,
     **width.SUITES,
+    **response_times.SUITES,
     **{name: replace(suite, on_request=True) for name, suite in pooling.SUITES.items()},
     "pipeline": Suite(
         "IBS, BADS and VBMC together",
@@ -221,6 +222,16 @@ SUITES = {
             succeeded=lambda run: run["time_ratio"] <= 10 and run["memory_ratio"] <= 10,
         ),
         _programs(psychometric=studies.subjects),
+        1,
+        peers=(),
+    ),
+    "model_checks": Suite(
+        "Scoring and simulating a fitted model, on a small and a large study",
+        experiment(
+            *(f"{call}_{cost}" for call in ("fit", *model_checks.CALLS) for cost in ("seconds", "evals")),
+            succeeded=lambda run: run["predict_evals"] < 50,
+        ),
+        _programs(**{size: partial(model_checks.costs, size) for size in model_checks.SIZES}),
         1,
         peers=(),
     ),
