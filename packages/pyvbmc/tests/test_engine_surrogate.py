@@ -8,14 +8,14 @@ from scipy import optimize, stats
 
 from gpcore.blackbox.log import Evaluations
 from gpcore.model import self_distances
-from pyvbmc.engine.density import Density, cautious
+from pyvbmc.engine.density import SurrogateDensity, cautious
 from pyvbmc.engine.evidence import elbo_terms
 from pyvbmc.engine.frame import Frame
-from pyvbmc.engine.gauss_newton import Estimate
+from pyvbmc.engine.gauss_newton import ResidualEstimate
 from pyvbmc.engine.hyperparameters import Hyperparameters
 from pyvbmc.engine.model import KERNEL, Weights
 from pyvbmc.engine.surrogate import Surrogate
-from pyvbmc.engine.training import Objective, train
+from pyvbmc.engine.training import TrainingLoss, train
 from pyvbmc.engine.training_set import select
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
@@ -62,7 +62,7 @@ def test_power_one_gives_back_the_users_scale():
 
 @pytest.mark.parametrize("transformer", [FREE, BOUNDED])
 def test_training_gradient_equals_finite_differences(transformer):
-    objective = Objective(surrogate_for(log_of(banana, 25), transformer, n_trainings=0, noise_size=0.3))
+    objective = TrainingLoss(surrogate_for(log_of(banana, 25), transformer, n_trainings=0, noise_size=0.3))
     offsets = 0.5 * np.random.default_rng(2).standard_normal(Hyperparameters.default(2).offsets.shape)
     steps = 1e-4 * np.eye(len(offsets))
     expected = [(objective(offsets + step)[0] - objective(offsets - step)[0]) / 2e-4 for step in steps]
@@ -97,7 +97,7 @@ def test_surrogate_passes_through_exact_values_and_predicts_others(fun, toleranc
 def test_surrogate_passes_through_exact_values_when_gauss_newton_has_not_converged(monkeypatch):
     def stalled(start, *_):
         weights = Weights(np.zeros(start.amplitudes.shape), np.zeros(start.features.shape[1]))
-        return Estimate(weights, start.inputs.z, np.zeros(len(start.r)))
+        return ResidualEstimate(weights, start.inputs.z, np.zeros(len(start.r)))
 
     monkeypatch.setattr("pyvbmc.engine.surrogate.most_probable", stalled)
     surrogate = surrogate_for(log_of(lambda U: 30 * banana(U)), n_trainings=0)
@@ -133,7 +133,7 @@ def test_uncertain_mass_counts_as_a_lognormal_until_it_is_doubted():
 
 def test_failures_make_a_wall():
     log = log_of(lambda U: np.where(U[:, 0] < 0.5, GAUSSIAN.logpdf(U), np.nan), 60)
-    density, points = Density(surrogate_for(log), log), np.array([[-0.3, 0.0], [1.3, 0.5]])
+    density, points = SurrogateDensity(surrogate_for(log), log), np.array([[-0.3, 0.0], [1.3, 0.5]])
     assert density.chance_open(points) == pytest.approx([1, 0], abs=0.05)
     assert np.exp(density(points) + density.surrogate.data.top) == pytest.approx(
         [GAUSSIAN.pdf(points[0]), 0], abs=0.005
@@ -142,7 +142,10 @@ def test_failures_make_a_wall():
 
 def test_elbo_terms_of_a_gaussian_have_their_closed_forms():
     log = log_of(GAUSSIAN.logpdf)
-    density, q = Density(surrogate_for(log), log), GaussianMixture.single(GAUSSIAN.mean, GAUSSIAN.cov)
+    density, q = (
+        SurrogateDensity(surrogate_for(log), log),
+        GaussianMixture.single(GAUSSIAN.mean, GAUSSIAN.cov),
+    )
     top = density.surrogate.data.top
     terms = elbo_terms(density, q, q, -top, np.random.default_rng(5))
     assert -terms.log_qs[0] == pytest.approx(GAUSSIAN.entropy(), abs=1e-9)

@@ -1,23 +1,13 @@
 """Checks of the arguments that several classes take."""
 
 from collections.abc import Iterable
-from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from gpcore.types import Array
 
 
-def as_count(value: Any, name: str, least: int = 0) -> int:
-    """Return ``value`` as an int. A whole float such as ``1e5`` will do."""
-    number = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
-    if not (isinstance(number, Real) and float(number).is_integer() and float(number) >= least):
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
-    return int(float(number))
-
-
-def as_points(x: Any, width: int, name: str) -> Array:
+def as_points(x: object, width: int, name: str) -> Array:
     """Return a copy of ``x`` as (n, width). A flat array is one point, or n points if ``width`` is 1."""
     points = np.array(x, dtype=float)
     if points.ndim < 2:
@@ -27,7 +17,7 @@ def as_points(x: Any, width: int, name: str) -> Array:
     return points
 
 
-def as_names(names: Any, count: int, argument: str) -> tuple[str, ...]:
+def as_names(names: object, count: int, argument: str) -> tuple[str, ...]:
     """Return ``count`` distinct names."""
     listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     valid = all(isinstance(name, str) and name for name in listed) and not isinstance(names, set)

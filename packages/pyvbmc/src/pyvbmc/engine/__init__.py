@@ -4,6 +4,6 @@ Start reading at ``machine.py``, then ``iteration.py``. The mathematics is in do
 """
 
 from pyvbmc.engine.machine import Engine
-from pyvbmc.engine.types import Iteration, Outcome, Settings
+from pyvbmc.engine.types import EngineSettings, Iteration, Solution
 
-__all__ = ["Engine", "Iteration", "Outcome", "Settings"]
+__all__ = ["Engine", "EngineSettings", "Iteration", "Solution"]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpcore.types import Array
-from pyvbmc.engine.density import Density
+from pyvbmc.engine.density import SurrogateDensity
 from pyvbmc.engine.particles import blend, flattened, normalised, resample, widened
 from pyvbmc.engine.surrogate import Belief
 from pyvbmc.engine.training_set import bulk_depth
@@ -30,24 +30,30 @@ _MAX_SURPRISE = 5.0  # A scout goes only where mass would be a surprise of fewer
 
 
 def choose_batch(
-    density: Density, mixture: GaussianMixture, size: int, change: float, rng: np.random.Generator
+    density: SurrogateDensity,
+    mixture: GaussianMixture,
+    size: int,
+    change: float,
+    rng: np.random.Generator,
+    first: Array,
 ) -> Array:
-    """Return ``size`` points to evaluate. ``change`` is that of the last iteration's diagnostics."""
-    leads = np.empty((0, mixture.n_dims))
+    """Return ``size`` points, starting with ``first``. ``change`` is that of the last diagnostics."""
+    leads = first
     if change > _MOVING:
-        leads = peak(density, mixture, rng)
+        leads = np.vstack([leads, peak(density, mixture, rng)])
     if change < _SETTLED:
         leads = np.vstack([leads, scout(density, mixture, rng)])
     leads = leads[: size - 1]
 
     proposal = _proposal(mixture)
     drawn = proposal.sample(_N_CANDIDATES + 2 * size, rng)[0]
-    candidates = np.vstack([leads, density.clip(drawn), rng.uniform(-1, 1, (_N_IN_BOX, mixture.n_dims))])
+    in_box = density.rounded(rng.uniform(-1, 1, (_N_IN_BOX, mixture.n_dims)))
+    candidates = np.vstack([leads, density.clip(drawn), in_box])
     surrogate, data = density.surrogate, density.surrogate.data
     belief, chance = surrogate.belief(candidates), density.chance_open(candidates)
     noise_var = data.noise_var(belief.mean, data.typical_supplied_var, surrogate.hyper)
     if surrogate.is_noisy and data.temperature == 1:
-        rows = len(leads) + np.flatnonzero((drawn == density.clip(drawn)).all(axis=1))
+        rows = len(leads) + np.flatnonzero(density.reaches(drawn))
         log_ratios = belief.mean + np.log(chance) - proposal.log_pdf(candidates)
         score = _integrated_score(belief, rows, log_ratios, noise_var, chance, rng)
     else:
@@ -55,7 +61,7 @@ def choose_batch(
     return candidates[_greedy(belief, noise_var, score, len(leads), size)]
 
 
-def peak(density: Density, mixture: GaussianMixture, rng: np.random.Generator) -> Array:
+def peak(density: SurrogateDensity, mixture: GaussianMixture, rng: np.random.Generator) -> Array:
     """Return the density's highest point (1, D) near the best evaluation, by a shrinking random search."""
     leaders = density.surrogate.X[:1]
     for scale in (0.6, 0.3, 0.15):
@@ -65,7 +71,7 @@ def peak(density: Density, mixture: GaussianMixture, rng: np.random.Generator) -
     return density.clip(leaders[:1])
 
 
-def scout(density: Density, mixture: GaussianMixture, rng: np.random.Generator) -> Array:
+def scout(density: SurrogateDensity, mixture: GaussianMixture, rng: np.random.Generator) -> Array:
     """Return the point (1, D) outside the posterior that is likeliest to hold mass, or none (0, D).
 
     The trials lie in the plausible box, and around the best evaluations that the posterior leaves out.
@@ -76,7 +82,7 @@ def scout(density: Density, mixture: GaussianMixture, rng: np.random.Generator) 
     if len(outliers := X[mixture.log_pdf(X) < outside][:4]):
         steps = rng.uniform(0.03, 0.4, (_N_TRIALS, 1)) * rng.standard_normal(trials.shape)
         trials = np.vstack([trials, rng.choice(outliers, _N_TRIALS) + steps])
-    trials = np.clip(trials, *density.surrogate.frame.transformer.limits)
+    trials = density.rounded(np.clip(trials, *density.surrogate.frame.transformer.limits))
     mean, variance = density.surrogate.marginals(trials)
     # The model is Gaussian in r and not in the value, so count the SDs by which r would have to shrink.
     length = np.sqrt(n_dims + 2 * np.maximum(-mean, 0))

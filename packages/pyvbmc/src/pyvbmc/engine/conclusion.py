@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from gpcore.types import Array
-from pyvbmc.engine.density import Density
+from pyvbmc.engine.density import SurrogateDensity
 from pyvbmc.engine.evidence import elbo_terms, refine
 from pyvbmc.engine.particles import blend, effective_size
 from pyvbmc.engine.surrogate import NOISY
 from pyvbmc.engine.territory import MAX_IMAGES, Symmetry, Territory
-from pyvbmc.engine.types import Iteration, Outcome, Settings, StopReason
+from pyvbmc.engine.types import EngineSettings, Iteration, Solution, StopReason
 from pyvbmc.mixture import GaussianMixture, log_sum_exp
 
 _N_COMPONENTS = 24  # For one mode. More hardly raise the ELBO.
@@ -47,14 +46,14 @@ class RefinedMode:
     """One mode within its territory, without its mirror images."""
 
     last: Iteration
-    density: Density
+    density: SurrogateDensity
     mixture: GaussianMixture
     log_mass: float
     sampling_var: float
 
     @classmethod
     def of(
-        cls, last: Iteration, density: Density, n_components: int, rng: np.random.Generator
+        cls, last: Iteration, density: SurrogateDensity, n_components: int, rng: np.random.Generator
     ) -> "RefinedMode":
         """Return the mode after a finer look at its density than an iteration takes."""
         mixture, draws = refine(density, last.mixture, n_components, rng)
@@ -74,14 +73,14 @@ class RefinedMode:
 
 
 def conclude(
-    settings: Settings,
-    found: Sequence[tuple[Iteration, Density]],
+    settings: EngineSettings,
+    found: Sequence[tuple[Iteration, SurrogateDensity]],
     symmetries: tuple[Symmetry, ...],
     is_complete: bool,
     too_symmetric: bool,
     reason: StopReason | None,
     rng: np.random.Generator,
-) -> Outcome:
+) -> Solution:
     """Return the refined solution, given the last iteration of each mode and its density.
 
     ``is_complete`` says that no evaluation points to a further mode.
@@ -112,7 +111,7 @@ def conclude(
         _TOO_SYMMETRIC: too_symmetric,
     }
     is_stable = all(mode.last.stable for mode in major) and not last.warmup
-    return Outcome(
+    return Solution(
         mixture=mixture,
         elbo=min(float(folded.weights @ (log_joints - log_qs)), log_evidence),
         elbo_sd=sd,
@@ -124,11 +123,11 @@ def conclude(
         reason=reason,
         warnings=tuple(sentence for sentence, applies in cautions.items() if applies),
         surrogate=modes[-1].density.surrogate,
-        log_joint=partial(_log_joint, modes),
+        untested=modes[-1].mixture if modes[-1].shift else None,
     )
 
 
-def _within(density: Density, territory: Territory | None) -> Density:
+def _within(density: SurrogateDensity, territory: Territory | None) -> SurrogateDensity:
     confined = copy(density)
     confined.territory = territory
     return confined
@@ -147,12 +146,3 @@ def _component_terms(
         covariances.append(data.temperature**2 * terms.covariance)
         log_qs.append(terms.log_qs)
     return np.concatenate(log_joints), block_diag(*covariances), np.concatenate(log_qs)
-
-
-def _log_joint(modes: Sequence[RefinedMode], points: Array) -> Array:
-    """Return the estimate at each point by the mode whose territory holds it."""
-    estimates = []
-    for density in (mode.density for mode in modes):
-        folded = density.territory.fold(points) if density.territory else points
-        estimates.append(density.surrogate.data.top + density(folded))
-    return np.max(estimates, axis=0)

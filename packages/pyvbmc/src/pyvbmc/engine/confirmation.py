@@ -9,7 +9,7 @@ import numpy as np
 from gpcore.blackbox.log import Evaluations
 from gpcore.metric import squared_distances
 from gpcore.types import Array
-from pyvbmc.engine.density import Density
+from pyvbmc.engine.density import SurrogateDensity
 from pyvbmc.engine.particles import WeightedDraws, defensive, resample
 from pyvbmc.mixture import GaussianMixture
 
@@ -20,12 +20,12 @@ _SURELY_OPEN = 0.9  # A point with a smaller chance to lie before a wall may tur
 
 
 def draws_to_confirm(
-    density: Density, mixture: GaussianMixture, size: int, rng: np.random.Generator
+    density: SurrogateDensity, mixture: GaussianMixture, size: int, rng: np.random.Generator
 ) -> Array:
     """Return the draws from the posterior that bring its mass closest to an evaluated point."""
     draws = WeightedDraws.of(density, defensive(mixture), _N_DRAWS + 10 * size, rng).truncated()
     rows, counts = np.unique(resample(draws.weights, _N_CANDIDATES + size, rng), return_counts=True)
-    candidates, (centre, covariance) = draws.points[rows], mixture.moments()
+    candidates, (centre, covariance) = density.rounded(draws.points[rows]), mixture.moments()
     whitener = np.linalg.inv(np.linalg.cholesky(covariance)).T
     places, evaluated = (candidates - centre) @ whitener, (density.evaluated - centre) @ whitener
     between, gaps = squared_distances(places, places), squared_distances(places, evaluated).min(axis=1)
@@ -38,7 +38,7 @@ def draws_to_confirm(
     return candidates[chosen]
 
 
-def confirms(batch: Evaluations, density: Density, overconfidence: float) -> bool:
+def confirms(batch: Evaluations, density: SurrogateDensity, overconfidence: float) -> bool:
     """Return whether the values are those that the density predicted. Walls have the value NaN."""
     surrogate, is_wall = density.surrogate, np.isnan(batch.y)
     if np.any(density.chance_open(batch.U)[is_wall] > _SURELY_OPEN):

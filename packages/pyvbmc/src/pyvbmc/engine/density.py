@@ -2,7 +2,8 @@
 
 The surrogate loses mass where it is very uncertain, or far above every value seen. Mass may reach only so far
 beyond the box that holds the training points. And there is none behind a wall, or outside the territory of
-the surrogate's mode.
+the surrogate's mode. An integer variable has the density of its nearest whole number, so that the integral
+is the sum over its values.
 """
 
 import numpy as np
@@ -19,6 +20,7 @@ from pyvbmc.engine.training_set import bulk_depth, depths, greatest_depth
 _BELIEVED_SD = 1.5  # Up to this SD the surrogate is believed.
 _VARIANCE_NEARBY = 4.0  # Variances are scaled down to this: doubting every point would leave only spikes.
 _WALL_DROP = 1e3  # The log density lost beyond a wall: no mass, but still a number.
+_WHOLE_RANGE = 10.0  # An integer may be evaluated at a single value, and still owns the interval around it.
 _WALL_DEPTH = 3.0  # In bulk depths. Where the surrogate is deeper than this, no wall is needed.
 _WALL_POINTS = 300  # The most points of either kind that a wall is learned from.
 _MARGIN_SDS = 1.7  # A wall lies anywhere between the two kinds of point, so its margin is this many SDs.
@@ -44,14 +46,22 @@ def _variance_nearby(surrogate: Surrogate) -> float:
     return float(np.median(surrogate.marginals(np.clip(probes, *surrogate.frame.transformer.limits))[1]))
 
 
-class Density:
+class SurrogateDensity:
     """An unnormalised log density, in the surrogate's units."""
 
-    def __init__(self, surrogate: Surrogate, log: Evaluations, territory: Territory | None = None) -> None:
+    def __init__(
+        self,
+        surrogate: Surrogate,
+        log: Evaluations,
+        territory: Territory | None = None,
+        integers: tuple[int, ...] = (),
+    ) -> None:
+        self._integers = list(integers)
         self.surrogate, self.territory, self.evaluated = surrogate, territory, log.U
         seen, nodes = surrogate.X, surrogate.frame.nodes
         self._span = np.maximum(np.ptp(seen, axis=0), np.ptp(nodes, axis=0) / 4)
         lower, upper = surrogate.frame.transformer.limits
+        self._span[np.isin(surrogate.frame.transformer.free, integers)] += _WHOLE_RANGE
         self._lower = np.maximum(seen.min(axis=0) - self._span, lower)
         self._upper = np.minimum(seen.max(axis=0) + self._span, upper)
         self._wall = self._learn_wall(log)
@@ -59,15 +69,32 @@ class Density:
 
     def __call__(self, points: Array) -> Array:
         """Return the log density (N,)."""
-        inside = self.clip(points)
-        mean, variance = self.surrogate.marginals(inside)
+        inside = np.clip(points, self._lower, self._upper)
+        whole = self.rounded(inside)
+        mean, variance = self.surrogate.marginals(whole)
         values = cautious(mean, variance / self._leniency, points.shape[1], self.surrogate.is_noisy)
         values -= _WALL_DROP * (np.abs(points - inside) / self._span).sum(axis=1)
-        return values - _WALL_DROP * (self.chance_open(inside) < 0.5)
+        if self._integers:  # On the user's scale, the density is level across each whole number's interval.
+            log_jacobian = self.surrogate.frame.transformer.log_abs_det_jacobian
+            values += (log_jacobian(inside) - log_jacobian(whole)) / self.surrogate.data.temperature
+        return values - _WALL_DROP * (self.chance_open(whole) < 0.5)
+
+    def reaches(self, points: Array) -> Array:
+        """Return which points (N,) lie in the box that mass may reach."""
+        return np.all((self._lower <= points) & (points <= self._upper), axis=1)
 
     def clip(self, points: Array) -> Array:
-        """Return the nearest points in the box that mass may reach."""
-        return np.clip(points, self._lower, self._upper)
+        """Return the nearest points in that box that the target can be evaluated at."""
+        return self.rounded(np.clip(points, self._lower, self._upper))
+
+    def rounded(self, points: Array) -> Array:
+        """Return the points with whole numbers, on the user's scale, for the integer variables."""
+        if not self._integers:
+            return points
+        transformer = self.surrogate.frame.transformer
+        X = transformer.inverse(points)
+        X[:, self._integers] = np.rint(X[:, self._integers])
+        return transformer(X)
 
     def chance_open(self, points: Array) -> Array:
         """Return the probability (N,), never quite 0, that a point is in the territory, before any wall."""

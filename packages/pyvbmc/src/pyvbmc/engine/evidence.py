@@ -6,7 +6,7 @@ import numpy as np
 
 from gpcore.types import Array
 from pyvbmc.draws import component_draws
-from pyvbmc.engine.density import Density
+from pyvbmc.engine.density import SurrogateDensity
 from pyvbmc.engine.fitting import fit_mixture, split_components
 from pyvbmc.engine.particles import LogDensity, WeightedDraws, defensive, flattened, normalised
 from pyvbmc.mixture import GaussianMixture
@@ -48,7 +48,7 @@ class ElboTerms:
 
 
 def elbo_terms(
-    density: Density,
+    density: SurrogateDensity,
     mixture: GaussianMixture,
     whole: GaussianMixture,
     log_mass: float,

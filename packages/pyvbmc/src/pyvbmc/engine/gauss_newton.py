@@ -22,7 +22,7 @@ _STEP_LENGTHS = np.array([1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.03])
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class ResidualEstimate:
     """Some weights, and the ``r`` (n, D) and ``h`` (n,) that they give at the training points."""
 
     weights: Weights
@@ -34,15 +34,19 @@ class Estimate:
         return values - self.h + squared_norms(self.r) / 2
 
 
-def solve(at: Linearisation, correlations: Array, values: Array, noise_var: Array) -> tuple[Estimate, Array]:
+def solve(
+    at: Linearisation, correlations: Array, values: Array, noise_var: Array
+) -> tuple[ResidualEstimate, Array]:
     """Return the posterior mean of the linearised model, and the Cholesky factor of its covariance."""
     factor = cholesky(at.observed_covariance(correlations, noise_var))
     a = dpotrs(factor, values - at.prior_mean(), lower=True)[0]
     weights = Weights(a[:, None] * at.amplitudes, a @ at.features)
-    return Estimate(weights, *at.r_and_h(weights, at.inputs, correlations)), factor
+    return ResidualEstimate(weights, *at.r_and_h(weights, at.inputs, correlations)), factor
 
 
-def most_probable(start: Linearisation, correlations: Array, values: Array, noise_var: Array) -> Estimate:
+def most_probable(
+    start: Linearisation, correlations: Array, values: Array, noise_var: Array
+) -> ResidualEstimate:
     """Return the estimate that the steps reach from ``start``."""
     slack = _FIRST_SLACK * (2 + squared_norms(start.r))
     estimate = solve(start, correlations, values, noise_var + slack**2)[0]
@@ -58,8 +62,8 @@ def most_probable(start: Linearisation, correlations: Array, values: Array, nois
 
 
 def _line_search(
-    old: Estimate, new: Estimate, correlations: Array, values: Array, variance: Array
-) -> Estimate:
+    old: ResidualEstimate, new: ResidualEstimate, correlations: Array, values: Array, variance: Array
+) -> ResidualEstimate:
     """Return the most probable estimate on the way from ``old`` to ``new``. The cost is a quartic."""
     t, (kernel, features) = _STEP_LENGTHS, old.weights
     d_kernel, d_features = new.weights.kernel - kernel, new.weights.features - features
@@ -70,4 +74,4 @@ def _line_search(
     costs += t**2 * (np.vdot(d_smooth, d_kernel) + d_features @ d_features)
     best = t[costs.argmin()]
     weights = Weights(kernel + best * d_kernel, features + best * d_features)
-    return Estimate(weights, old.r + best * d_r, old.h + best * d_h)
+    return ResidualEstimate(weights, old.r + best * d_r, old.h + best * d_h)

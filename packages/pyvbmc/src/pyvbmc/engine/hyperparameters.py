@@ -6,7 +6,7 @@ problem. They are held as one vector of offsets from the prior's mode, each in u
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -106,7 +106,7 @@ class Hyperparameters:
 
     def pull_back(self, *, bend: Array, metric: Array, log_slides: Array, **direct: Array | float) -> Array:
         """Return the gradient in the offsets, given those in the quantities of the same names."""
-        gradients: dict[str, Any] = direct | {
+        gradients: dict[str, Array | float] = direct | {
             "log_bend": np.vdot(bend, self.bend),
             "bend_shape": bend * self.scale("bend"),
             "log_metric": np.vdot(metric, self.metric),

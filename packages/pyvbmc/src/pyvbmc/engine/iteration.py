@@ -10,7 +10,7 @@ from gpcore.types import Array
 from gpcore.walls import behind_wall
 from pyvbmc.engine import replicates, stopping, warmup
 from pyvbmc.engine.confirmation import confirms
-from pyvbmc.engine.density import Density
+from pyvbmc.engine.density import SurrogateDensity
 from pyvbmc.engine.evidence import rough_elbo
 from pyvbmc.engine.frame import Frame
 from pyvbmc.engine.hyperparameters import Hyperparameters
@@ -19,12 +19,14 @@ from pyvbmc.engine.surrogate import Surrogate
 from pyvbmc.engine.territory import Territory, in_other_clusters
 from pyvbmc.engine.training import train
 from pyvbmc.engine.training_set import bulk_depth, depths, select
-from pyvbmc.engine.types import Fit, Iteration, Settings
+from pyvbmc.engine.types import EngineSettings, Iteration, SurrogateFit
 
 _FRAME_DRAWS = 1000
 _N_TO_CONFIRM = 4  # Fresh evaluations that must confirm the posterior, by default.
-_STILL_CONFIRMED = 2.0  # They count for as long as ``r_index`` stays below this.
+NEARLY_STABLE = 3.0  # Below this ``r_index`` they are drawn, and go on counting.
 _HARMLESS_GAP = 0.1  # Of a linearisation, in log density.
+_TRAINING_SHARES = (1.0, 0.4)  # Of the change in the hyperparameters: the second if the first fails.
+_HARD_AFTER = 12  # Evaluations a variable. From then on, Gauss-Newton also starts from its last solution.
 _CLIFF_SDS = 6.0  # A value this many SDs below its prediction, and a bulk depth besides, is over a cliff.
 
 
@@ -34,24 +36,26 @@ class Observed(NamedTuple):
     log: Evaluations
     first_new: int
     """The first row of the batch that the last iteration asked for."""
+    n_draws: int
+    """How many of its first points were drawn to confirm the posterior."""
     func_count: int
     territory: Territory | None
     unused: tuple[int, ...]
     """Rows to leave out, besides those outside the territory."""
 
 
-def n_to_confirm(settings: Settings) -> int:
+def n_to_confirm(settings: EngineSettings) -> int:
     """Return the number of fresh evaluations that must confirm the posterior."""
     return settings.tol_stable_count or _N_TO_CONFIRM
 
 
 def iterate(
-    settings: Settings,
+    settings: EngineSettings,
     history: list[Iteration],
-    old: Density | None,
+    old: SurrogateDensity | None,
     observed: Observed,
     rng: np.random.Generator,
-) -> tuple[Iteration, Density]:
+) -> tuple[Iteration, SurrogateDensity]:
     """Return the next iteration and its density. ``history`` and ``old`` are those of the same mode."""
     last = history[-1] if history else None
     fit, density, tracked = _follow(settings, history, old, observed, rng)
@@ -65,11 +69,12 @@ def iterate(
     r_index = stopping.reliability(diagnostics, factor, tolerance)
 
     n_confirmed = 0
-    if last and old and r_index < _STILL_CONFIRMED:
+    if last and old and r_index < NEARLY_STABLE:
         n_confirmed = last.n_confirmed
-        if last.r_index < 1 and not last.stable and len(batch):  # Then the batch was drawn to confirm.
-            agrees = confirms(batch, old, stopping.overconfidence(earlier))
-            n_confirmed = n_confirmed + len(batch) if agrees else 0
+        draws = fit.view(observed.log[: observed.first_new + observed.n_draws], observed.first_new)
+        if len(draws):
+            agrees = confirms(draws, old, stopping.overconfidence(earlier))
+            n_confirmed = n_confirmed + len(draws) if agrees else 0
     iteration = Iteration(
         func_count=observed.func_count,
         n_rows=len(observed.log),
@@ -90,13 +95,13 @@ def iterate(
     return iteration, density
 
 
-def surrogate_of(fit: Fit, log: Evaluations) -> Surrogate:
+def surrogate_of(fit: SurrogateFit, log: Evaluations) -> Surrogate:
     """Return the surrogate that a fit describes, given the log as it then was."""
     data = select(fit.view(log), fit.frame, fit.hyper.power, fit.temperature, fit.noise_size)
-    return Surrogate(data, fit.frame, fit.hyper)
+    return Surrogate(data, fit.frame, fit.hyper, None if fit.guess is None else fit.guess[data.rows])
 
 
-def _action(last: Iteration | None, fit: Fit) -> str:
+def _action(last: Iteration | None, fit: SurrogateFit) -> str:
     if last is None:
         return "new mode" if fit.territory else ""
     n_images = [1 + len(each.territory.symmetries) if each.territory else 1 for each in (last.fit, fit)]
@@ -106,12 +111,12 @@ def _action(last: Iteration | None, fit: Fit) -> str:
 
 
 def _follow(
-    settings: Settings,
+    settings: EngineSettings,
     history: list[Iteration],
-    old: Density | None,
+    old: SurrogateDensity | None,
     observed: Observed,
     rng: np.random.Generator,
-) -> tuple[Fit, Density, Tracked]:
+) -> tuple[SurrogateFit, SurrogateDensity, Tracked]:
     """Train a surrogate in the frame of the last posterior, and track its own."""
     log, territory, rows = observed.log, observed.territory, np.arange(len(observed.log))
     if territory:
@@ -132,16 +137,19 @@ def _follow(
         frame = Frame.around(mixture.sample(_FRAME_DRAWS, rng)[0], settings.transformer, hyper.power)
         is_blocked = _blocked(own, frame.whiten(own.U, hyper.power), noise_size, old, history)
         blocked = tuple(rows[is_blocked].tolist())
-        untrained = Fit(frame, hyper, temperature, noise_size, territory, unused, blocked)
-        fit, surrogate = _retrained(untrained, observed.log)
-        density = Density(surrogate, fit.view(observed.log), territory)
+        untrained = SurrogateFit(frame, hyper, temperature, noise_size, territory, unused, blocked)
+        starts = [untrained]
+        if old and not history[-1].warmup and observed.func_count > _HARD_AFTER * (log.U.shape[1] + 1):
+            starts.append(replace(untrained, guess=old.surrogate.residuals(own.U)))
+        fit, surrogate = _retrained(starts, observed.log)
+        density = SurrogateDensity(surrogate, fit.view(observed.log), territory, settings.integers)
         tracked = track(density, with_anchors(defensive(mixture), surrogate.X, surrogate.data.values), rng)
         mixture, hyper = tracked.mixture, fit.hyper
     return fit, density, tracked
 
 
 def _blocked(
-    log: Evaluations, z: Array, noise_size: float, old: Density | None, history: list[Iteration]
+    log: Evaluations, z: Array, noise_size: float, old: SurrogateDensity | None, history: list[Iteration]
 ) -> Array:
     """Return which points lie behind a wall: those that the values show, and those that the surrogate does.
 
@@ -156,16 +164,24 @@ def _blocked(
     return blocked & (depths(log.y) > bulk)
 
 
-def _noise_size(settings: Settings, log: Evaluations) -> float:
+def _noise_size(settings: EngineSettings, log: Evaluations) -> float:
     """Return the expected SD of the noise that is to be inferred, or 0."""
     if settings.noise == "inferred":
         return settings.noise_size or 1.0
     return replicates.noise_sd(log) if settings.noise == "exact" else 0.0
 
 
-def _retrained(fit: Fit, log: Evaluations) -> tuple[Fit, Surrogate]:
-    """Return the fit with trained hyperparameters, unless Gauss-Newton fails under them."""
-    before = surrogate_of(fit, log)
-    trained = replace(fit, hyper=train(before))
-    after = surrogate_of(trained, log)
-    return (fit, before) if after.gap > max(_HARMLESS_GAP, 3 * before.gap) else (trained, after)
+def _retrained(starts: list[SurrogateFit], log: Evaluations) -> tuple[SurrogateFit, Surrogate]:
+    """Return the best of the starts with trained hyperparameters, unless Gauss-Newton fails under them."""
+    pairs = [(fit, surrogate_of(fit, log)) for fit in starts]
+    fit, before = min(pairs, key=lambda pair: pair[1].misfit) if len(pairs) > 1 else pairs[0]
+    guess = before.residuals(fit.view(log).U) if len(pairs) > 1 else None
+    step = train(before).offsets - fit.hyper.offsets
+    for share in _TRAINING_SHARES:
+        trained = replace(
+            fit, hyper=replace(fit.hyper, offsets=fit.hyper.offsets + share * step), guess=guess
+        )
+        after = surrogate_of(trained, log)
+        if after.gap <= max(_HARMLESS_GAP, 3 * before.gap):
+            return trained, after
+    return fit, before

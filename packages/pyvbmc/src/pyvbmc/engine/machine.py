@@ -19,13 +19,14 @@ from pyvbmc.engine import replicates, warmup
 from pyvbmc.engine.acquisition import choose_batch
 from pyvbmc.engine.conclusion import conclude
 from pyvbmc.engine.confirmation import draws_to_confirm
-from pyvbmc.engine.density import Density
-from pyvbmc.engine.iteration import Observed, iterate, n_to_confirm, surrogate_of
+from pyvbmc.engine.density import SurrogateDensity
+from pyvbmc.engine.iteration import NEARLY_STABLE, Observed, iterate, n_to_confirm, surrogate_of
 from pyvbmc.engine.search import FAR, Known, Search, begin_search, mode_at, new_peak
 from pyvbmc.engine.surrogate import Surrogate
 from pyvbmc.engine.territory import Mode, Symmetry, Territory, one_side
 from pyvbmc.engine.training_set import bulk_depth
-from pyvbmc.engine.types import Iteration, Outcome, Settings, StopReason
+from pyvbmc.engine.types import EngineSettings, Iteration, Solution, StopReason
+from pyvbmc.mixture import GaussianMixture
 
 _SEARCH_AFTER = 30  # Evaluations a variable. A run that takes longer may be torn between modes.
 _LEAST_BATCH = 3  # Smaller batches cost time and save no evaluations.
@@ -38,7 +39,7 @@ _NOISE_TEST_AFTER = 10  # Evaluations a variable. An easy, exact target has fini
 class Engine:
     """Asks for points and is told their values. It never calls the target."""
 
-    settings: Settings
+    settings: EngineSettings
     rng: np.random.Generator
     history: list[Iteration] = field(default_factory=list)
     table: Array | None = None
@@ -59,15 +60,19 @@ class Engine:
     """The present mode's, once it has begun."""
     symmetries: tuple[Symmetry, ...] = ()
     too_symmetric: bool = False
+    n_draws: int = 0
+    """How many of the latest batch were drawn to confirm the posterior."""
     unused: tuple[int, ...] = ()
     """The search's rows that lie far from the present mode."""
-    _density: Density | None = field(default=None, init=False, repr=False)
+    _density: SurrogateDensity | None = field(default=None, init=False, repr=False)
+    _outcome: Solution | None = field(default=None, init=False, repr=False)
+    """The latest that was computed. A run that stops as stable has just done so."""
 
     def tell(self, data: Evaluations) -> None:
         """Take note of all evaluations so far."""
         if self.table is None:
             self.n_precomputed = len(data.y)
-        self.table = np.column_stack([data.U, data.y, data.sd])
+        self.table, self._outcome = np.column_stack([data.U, data.y, data.sd]), None
 
     def ask(self, n_workers: int, n_left: int) -> Array:
         """Return at most ``n_left`` points to evaluate, or none if the run is over."""
@@ -85,12 +90,22 @@ class Engine:
         if not self._is_searching:
             self._catch_up()
             self._begin_search_if_due()
-        if self._is_searching and len(points := self._search_further(n_left)):
-            return points
+        if self._is_searching:
+            if len(points := self._search_further(n_left)):
+                return points
+            if self.history[-1].stable:  # It may not be, with what the search has found.
+                self._catch_up()
+        if n_left and self._may_stop() and (mixture := self._refined().untested):
+            self.history[-1] = replace(self.history[-1], stable=False, n_confirmed=0)
+            return self._next_batch(mixture, size, n_workers)
         if n_left and (peak := self._peak_to_go_to()) is not None:
             self._go_to(peak)
         self.reason = self._reason_to_stop(n_left)
-        return np.empty((0, n_dims)) if self.reason else self._next_batch(size, n_workers, n_left)
+        return (
+            np.empty((0, n_dims))
+            if self.reason
+            else self._next_batch(self.history[-1].mixture, size, n_workers)
+        )
 
     def resume(self) -> None:
         """Let a run that has stopped go on, for at least one more batch."""
@@ -109,16 +124,21 @@ class Engine:
         territory = self.history[-1].fit.territory
         self.symmetries = territory.symmetries if territory else ()
         self.peaks = [row for row in self.peaks if row < self.history[-1].n_rows]
-        self.search, self.unused = None, ()
+        self.search, self.unused, self.n_draws = None, (), 0
 
     def surrogate_at(self, iteration: int) -> Surrogate:
         """Return the surrogate as it was at this iteration."""
         return surrogate_of(self.history[iteration].fit, self._log(self.history[iteration].n_rows))
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Solution:
         """Return the refined solution, without changing the state of the run."""
         if self.table is None or not np.isfinite(self._log().y).any():
             raise ValueError("There is no posterior yet: the target has not returned a finite value.")
+        if self._outcome is None or self.reason != "stable":
+            return self._refined()
+        return replace(self._outcome, reason=self.reason)
+
+    def _refined(self) -> Solution:
         copy = replace(self, rng=deepcopy(self.rng), history=list(self.history))
         copy._density = self._density
         if copy.search and copy._is_searching:
@@ -128,20 +148,21 @@ class Engine:
         modes = [(copy.history[index], copy._density_at(index)) for index in copy.finished]
         modes.append((copy.history[-1], copy._current_density()))
         is_complete = copy._new_peak() is None
-        return conclude(
+        self._outcome = conclude(
             self.settings, modes, copy.symmetries, is_complete, copy.too_symmetric, self.reason, copy.rng
         )
+        return self._outcome
 
     def _log(self, n_rows: int | None = None) -> Evaluations:
         assert self.table is not None, "tell comes first"
         rows = self.table[:n_rows]
         return Evaluations(rows[:, :-2], rows[:, -2], rows[:, -1])
 
-    def _density_at(self, iteration: int) -> Density:
+    def _density_at(self, iteration: int) -> SurrogateDensity:
         fit, log = self.history[iteration].fit, self._log(self.history[iteration].n_rows)
-        return Density(surrogate_of(fit, log), fit.view(log), fit.territory)
+        return SurrogateDensity(surrogate_of(fit, log), fit.view(log), fit.territory, self.settings.integers)
 
-    def _current_density(self) -> Density:
+    def _current_density(self) -> SurrogateDensity:
         if self._density is None:
             self._density = self._density_at(-1)
         return self._density
@@ -152,12 +173,14 @@ class Engine:
         if own and own[-1].n_rows == len(log):
             return
         first_new = max(own[-1].n_rows if own else 0, self.search.n_seen if self.search else 0)
-        observed = Observed(log, first_new, len(log) - self.n_precomputed, self._territory(), self.unused)
+        observed = Observed(
+            log, first_new, self.n_draws, len(log) - self.n_precomputed, self._territory(), self.unused
+        )
         old = self._current_density() if own else None
         iteration, density = iterate(self.settings, own, old, observed, self.rng)
         self._density = None  # An interruption here must not pair the old density with the new iteration.
         self.history.append(iteration)
-        self._density = density
+        self._density, self.n_draws = density, 0
 
     def _territory(self) -> Territory | None:
         """Return the present mode's, or ``None`` while it has the whole space."""
@@ -187,7 +210,7 @@ class Engine:
         last, settings = self.history[-1], self.settings
         n_spent = last.func_count - self.history[self.first_iteration].func_count
         is_slow = n_spent > _SEARCH_AFTER * (last.mixture.n_dims + 1) and not last.warmup
-        if self.search is None and (last.r_index < 1 or is_slow):
+        if self.search is None and (last.r_index < NEARLY_STABLE or is_slow):
             starts = settings.starts[:0] if self.peaks else settings.starts[1:]
             self.search = begin_search(self._known(), self.symmetries, settings.n_climbs, starts, self.rng)
 
@@ -235,22 +258,33 @@ class Engine:
         self.first_iteration, self.search, self.unused = len(self.history), None, ()
         self._catch_up()
 
-    def _next_batch(self, size: int, n_workers: int, n_left: int) -> Array:
+    def _next_batch(self, mixture: GaussianMixture, size: int, n_workers: int) -> Array:
+        """Return any draws that are due to confirm the posterior, then points chosen to improve it."""
         last, log, density = self.history[-1], self._log(), self._current_density()
-        if last.r_index < 1 and not last.stable:
-            size = self.settings.fun_evals_per_iter or max(n_to_confirm(self.settings) - last.n_confirmed, 1)
-            return draws_to_confirm(density, last.mixture, min(size + -size % n_workers, n_left), self.rng)
-        batch = choose_batch(density, last.mixture, size, last.diagnostics.change, self.rng)
-        centre, n_dims = last.mixture.moments()[0], last.mixture.n_dims
-        slow = self.settings.noise == "exact" and last.func_count > _NOISE_TEST_AFTER * (n_dims + 1)
-        if slow and not replicates.pairs(log).size:
-            batch[-1] = replicates.replicate_of_best(log, centre)
-        return batch
+        n_draws = 0
+        if last.r_index < NEARLY_STABLE:
+            n_lacking = max(n_to_confirm(self.settings) - last.n_confirmed, 0)
+            n_draws = min(n_lacking, size if last.r_index < 1 else size // 2)
+            if last.r_index < 1 and n_draws and self.settings.fun_evals_per_iter is None:
+                size = n_draws = min(n_draws + -n_draws % n_workers, size)  # Nothing else is lacking.
+        batch = draws_to_confirm(density, mixture, n_draws, self.rng) if n_draws else log.U[:0]
+        self.n_draws = len(batch)
+        if len(batch) == size:
+            return batch
+        chosen = choose_batch(density, mixture, size, last.diagnostics.change, self.rng, batch)
+        is_slow = last.func_count > _NOISE_TEST_AFTER * (mixture.n_dims + 1)
+        if self.settings.noise == "exact" and is_slow and not replicates.pairs(log).size:
+            chosen[-1] = replicates.replicate_of_best(log, mixture.moments()[0])
+        return chosen
+
+    def _may_stop(self) -> bool:
+        settings, last = self.settings, self.history[-1]
+        has_worked = last.func_count >= (settings.min_fun_evals or 0)
+        return last.stable and has_worked and len(self.history) >= (settings.min_iter or 0)
 
     def _reason_to_stop(self, n_left: int) -> StopReason | None:
-        settings, last, n_iterations = self.settings, self.history[-1], len(self.history)
-        worked = last.func_count >= (settings.min_fun_evals or 0) and n_iterations >= (settings.min_iter or 0)
-        if last.stable and worked and (n_iterations > self.resumed_at or not n_left):
+        settings, n_iterations = self.settings, len(self.history)
+        if self._may_stop() and (n_iterations > self.resumed_at or not n_left):
             return "stable"
         if not n_left:
             return "budget"

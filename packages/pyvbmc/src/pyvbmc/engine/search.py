@@ -15,7 +15,7 @@ from gpcore.types import Array
 from pyvbmc.engine import symmetries
 from pyvbmc.engine.climb import Climb, Goal
 from pyvbmc.engine.surrogate import Surrogate
-from pyvbmc.engine.symmetries import Guess
+from pyvbmc.engine.symmetries import SymmetryGuess
 from pyvbmc.engine.territory import MAX_IMAGES, Mode, Symmetry, generated
 from pyvbmc.engine.training_set import bulk_depth
 from pyvbmc.mixture import GaussianMixture
@@ -71,7 +71,7 @@ class Search:
     """Points still to evaluate before the climbs, as further places to start from."""
     start_rows: list[int]
     """Rows to climb from in any case, besides the ``n_climbs`` of its own choice."""
-    guesses: list[Guess]
+    guesses: list[SymmetryGuess]
     """Those still untested, the likeliest first."""
     n_tests: int
     """How many of them will be tested, unless one holds."""
@@ -223,7 +223,7 @@ def local_covariance(mode: Mode) -> Array:
     return 2 * np.tensordot(mode.mixture.weights, mode.mixture.covariances, 1)
 
 
-def _ranked_guesses(known: Known) -> list[tuple[float, Guess]]:
+def _ranked_guesses(known: Known) -> list[tuple[float, SymmetryGuess]]:
     """Return the guesses that the surrogate cannot answer by itself, with their log odds, the best first."""
     surrogate, log = known.surrogate, known.log[np.isfinite(known.log.y)]
     transformer, best, ranked = surrogate.frame.transformer, surrogate.X[:1], []

@@ -8,11 +8,11 @@ import numpy as np
 from gpcore.blackbox.log import Evaluations
 from gpcore.records import record
 from gpcore.types import Array
-from pyvbmc.engine.density import Density
+from pyvbmc.engine.density import SurrogateDensity
 from pyvbmc.engine.surrogate import Surrogate
 from pyvbmc.engine.training_set import bulk_depth
 
-_TOLERANCE = 0.02  # For the variance of the log density under the posterior, in one variable.
+_TOLERANCE = 0.023  # For the variance of the log density under the posterior, in one variable.
 _GREATEST_TOLERANCE = 1.0  # However long a run has been, a worse surrogate is not called stable.
 _N_PARTICLES = 150  # Enough for averages over the posterior.
 _N_ERRORS = 20  # The latest prediction errors, which test the surrogate's variances.
@@ -35,7 +35,9 @@ class Diagnostics:
     """The rest of the mean variance of the log density."""
 
 
-def diagnose(old: Surrogate | None, density: Density, batch: Evaluations, particles: Array) -> Diagnostics:
+def diagnose(
+    old: Surrogate | None, density: SurrogateDensity, batch: Evaluations, particles: Array
+) -> Diagnostics:
     """Test the old surrogate on the batch that it had not seen, and compare it with the new one."""
     new, particles = density.surrogate, density.clip(particles)
     few = particles[:_N_PARTICLES]
@@ -81,7 +83,7 @@ def tolerance(n_dims: int, n_evaluations: int, noise_sd: float) -> float:
     """Return the variance of the log density that is accepted. It widens once a run has cost enough."""
     noisiness = min(noise_sd, 1)
     strictest = _TOLERANCE * np.sqrt(n_dims) * max(1, n_dims / 2) ** (1.25 * noisiness)
-    effort = n_evaluations / ((12 + 10 * noisiness) * (n_dims + 1))
+    effort = n_evaluations / ((12 + 7 * noisiness) * (n_dims + 1))
     return min(float(strictest) * max(1, effort) ** 2, _GREATEST_TOLERANCE)
 
 

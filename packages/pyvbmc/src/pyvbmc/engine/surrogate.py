@@ -57,12 +57,19 @@ class Surrogate:
     the temperature. ``predict``, ``X`` and ``y`` are in those of the log joint itself.
     """
 
-    def __init__(self, data: TrainingSet, frame: Frame, hyper: Hyperparameters) -> None:
+    def __init__(
+        self, data: TrainingSet, frame: Frame, hyper: Hyperparameters, guess: Array | None = None
+    ) -> None:
         self.data, self.frame, self.hyper = data, frame, hyper
         self.X, self.y = data.points, data.top + data.temperature * data.values
         self.values = data.values - frame.log_jacobian(data.points)
         inputs = Inputs.at(data.points, frame, hyper.power)
-        start = Linearisation(inputs, _first_guess(inputs.z, data.values), frame, hyper)
+        start = Linearisation(
+            inputs,
+            _first_guess(inputs.z, data.values) if guess is None else _rescaled(guess, data.values),
+            frame,
+            hyper,
+        )
         correlations = KERNEL(self_distances(start.embedded))
         noise_var = data.noise_var(data.values, data.supplied_var, hyper)
         self._anchor = most_probable(start, correlations, self.values, noise_var)
@@ -75,6 +82,13 @@ class Surrogate:
     def gap(self) -> float:
         """The typical error of the linearisation at the training points: 0 if Gauss-Newton converged."""
         return float(np.median(self._gaps))
+
+    @property
+    def misfit(self) -> float:
+        """The negative log marginal likelihood, plus the errors of the linearisation: lower is better."""
+        residuals = self._whitener @ (self.values - self.linearisation.prior_mean())
+        log_det = np.log(self._factor.diagonal()).sum()
+        return float(residuals @ residuals / 2 + log_det + np.minimum(self._gaps, _EXTRA_GAP).sum())
 
     @cached_property
     def noise_sd(self) -> float:
@@ -106,6 +120,12 @@ class Surrogate:
         mean, variance = np.hstack([(belief.mean, belief.variance) for belief in map(self.belief, chunks)])
         return mean, variance
 
+    def residuals(self, points: Array) -> Array:
+        """Return the estimate of ``r`` (N, D)."""
+        inputs, train = Inputs.at(points, self.frame, self.hyper.power), self.linearisation
+        correlations = KERNEL(squared_distances(inputs.z @ self.hyper.metric.T, train.embedded))
+        return train.r_and_h(self._anchor.weights, inputs, correlations)[0]
+
     def whiten(self, points: Array) -> Array:
         """Return the points (N, D) in the coordinates where the posterior is about standard normal."""
         return self.frame.whiten(points, self.hyper.power)
@@ -118,6 +138,16 @@ class Surrogate:
     @cached_property
     def _whitener(self) -> Array:
         return dtrtri(self._factor, lower=True)[0]
+
+
+def _rescaled(r: Array, values: Array) -> Array:
+    """Return an earlier estimate of ``r``, with each row about as long as its value now demands.
+
+    Its directions say on which side of a curved ridge each point lies, which ``z`` does not.
+    """
+    squares = squared_norms(r)
+    twice_peak = np.median((squares + 2 * values)[: 2 * r.shape[1] + 4])
+    return r * np.sqrt((np.maximum(twice_peak - 2 * values, 0) + 1) / (squares + 1))[:, None]
 
 
 def _first_guess(z: Array, values: Array) -> Array:

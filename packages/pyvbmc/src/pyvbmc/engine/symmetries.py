@@ -28,7 +28,7 @@ _MAX_GUESSES = 400  # Beyond about 20 like variables, the rest would cost more t
 
 @record("pyvbmc.SymmetryGuess")
 @dataclass(frozen=True, eq=False)
-class Guess:
+class SymmetryGuess:
     """A possible symmetry: variable ``i`` takes the value of ``order[i]``, mirrored if ``flips[i]``."""
 
     order: Array
@@ -50,15 +50,16 @@ class Guess:
         return Symmetry(self.order, slopes, shifts)
 
 
-def guesses(transformer: ParameterTransformer) -> list[Guess]:
+def guesses(transformer: ParameterTransformer) -> list[SymmetryGuess]:
     """Return the guesses that the bounds allow, each once, the likelier kinds first."""
-    n_dims, found = len(transformer.free), {}
+    n_dims = len(transformer.free)
+    found: dict[tuple[int, ...], SymmetryGuess] = {}
     for pairs, flipped, log_odds in _patterns(transformer):
         order, flips = np.arange(n_dims), np.isin(np.arange(n_dims), flipped)
         for i, j in pairs:
             order[[i, j]] = j, i
         if pairs or flips.any():
-            found.setdefault((*order, *flips), Guess(order, flips, log_odds))
+            found.setdefault((*order, *flips), SymmetryGuess(order, flips, log_odds))
     return sorted(found.values(), key=lambda guess: -guess.log_odds)[:_MAX_GUESSES]
 
 
@@ -107,7 +108,7 @@ def _is_share(transformer: ParameterTransformer) -> Array:
     return (lb >= 0) & (ub <= 1) & (lb < 0.5) & (ub > 0.5)
 
 
-def support(guess: Guess, surrogate: Surrogate, log: Evaluations) -> float:
+def support(guess: SymmetryGuess, surrogate: Surrogate, log: Evaluations) -> float:
     """Return the log odds that the evaluations give a guess, which cost nothing.
 
     Under a symmetry, a far point whose image lies nearer to the mode is as high as that image. So its

@@ -47,7 +47,7 @@ class Symmetry:
     def image(self, mixture: GaussianMixture) -> GaussianMixture:
         """Return the distribution of the images of the mixture's draws."""
         roots = mixture.chols[:, self.order] * self.slopes[:, None]
-        upper = np.linalg.qr(roots.transpose(0, 2, 1), mode="r")  # Squaring would lose a thin ridge's digits.
+        upper = np.linalg.qr(roots.transpose(0, 2, 1))[1]  # Squaring would lose a thin ridge's digits.
         signs = np.sign(np.diagonal(upper, axis1=1, axis2=2))
         return GaussianMixture(
             mixture.weights, self(mixture.means), upper.transpose(0, 2, 1) * signs[:, None]
@@ -94,7 +94,7 @@ def in_other_clusters(log: Evaluations) -> Array:
     while not is_inside.all():  # The cluster grows by its nearest outsider, as in single linkage.
         nearest = int(np.where(is_inside, np.inf, gaps).argmin())
         # An optimiser's last points crowd at the very top, and show nothing of the mode's width.
-        shows_width = is_inside.sum() > 2 * n_dims and depth[high[is_inside]].max() > bulk_depth(n_dims) / 2
+        shows_width = is_inside.sum() > 2 * n_dims and depth[high[is_inside]].max() > bulk_depth(n_dims) / 4
         if shows_width and gaps[nearest] > _GAP_IN_WIDTHS * width:
             return ~is_inside[squared_distances(log.U, log.U[high]).argmin(axis=1)]
         width = max(width, distances[nearest, is_inside].max())

@@ -23,7 +23,7 @@ _TOLERANCE = 0.02  # A step that gains less log posterior density than this ends
 _POWER_STEP = 1e-6  # For the finite difference of each coordinate in its own power.
 
 
-class Objective:
+class TrainingLoss:
     """The negative log posterior of the hyperparameters, with ``r`` held at a surrogate's estimate."""
 
     def __init__(self, surrogate: Surrogate) -> None:
@@ -78,7 +78,7 @@ class Objective:
 
 def train(surrogate: Surrogate) -> Hyperparameters:
     """Return the hyperparameters after a short descent from the surrogate's own."""
-    n_dims, objective = surrogate.hyper.n_dims, Objective(surrogate)
+    n_dims, objective = surrogate.hyper.n_dims, TrainingLoss(surrogate)
     limits = stacked(n_dims, "reach") / stacked(n_dims, "step")
     offsets = descend(objective, surrogate.hyper.offsets, limits, _MAX_STEPS, _TOLERANCE)
     return Hyperparameters(n_dims, offsets)

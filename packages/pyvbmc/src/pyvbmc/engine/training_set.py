@@ -45,6 +45,8 @@ class TrainingSet:
     temperature: float
     expected_noise: float
     """The prior's guess at the SD of the noise that nobody supplied."""
+    rows: Array
+    """Of the log that the points were taken from."""
 
     @cached_property
     def typical_supplied_var(self) -> float:
@@ -84,7 +86,9 @@ def select(
     keep = _spaced(z) if noise_size == 0 and not supplied_var.any() else slice(None)
     supplied_var = pooled_variances(z, supplied_var)
     top, expected_noise = float(log.y[rows[0]]), max(noise_size / temperature, _LEAST_NOISE)
-    return TrainingSet(points[keep], -depth[rows][keep], supplied_var[keep], top, temperature, expected_noise)
+    return TrainingSet(
+        points[keep], -depth[rows][keep], supplied_var[keep], top, temperature, expected_noise, rows[keep]
+    )
 
 
 def _spaced(z: Array) -> Array:

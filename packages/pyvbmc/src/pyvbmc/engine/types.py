@@ -4,7 +4,6 @@ Points are in internal coordinates, which are unbounded and where the plausible 
 Values are the log joint with the Jacobian of that change of variables already added.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,7 +26,7 @@ StopReason = Literal["stable", "budget", "max_iter"]
 
 @record("pyvbmc.EngineSettings")
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Settings:
+class EngineSettings:
     """The problem and the user's choices. ``None`` leaves a choice to the engine."""
 
     starts: Array
@@ -48,13 +47,15 @@ class Settings:
     min_iter: int | None = None
     max_iter: int | None = None
     min_final_components: int | None = None
+    integers: tuple[int, ...] = ()
+    """The user's variables that are rounded before the target sees them."""
     n_climbs: int = 1
     """Climbs in search of other modes, after each that is found. With 0, symmetries are not tested either."""
 
 
 @record("pyvbmc.Fit")
 @dataclass(frozen=True, eq=False)
-class Fit:
+class SurrogateFit:
     """With the evaluations, all that it takes to build a surrogate again."""
 
     frame: Frame
@@ -68,6 +69,8 @@ class Fit:
     """Rows of the log that the surrogate does not see, since they lie far away or in other modes."""
     blocked: tuple[int, ...] = ()
     """Rows that lie behind a wall."""
+    guess: Array | None = None
+    """The estimate of ``r`` at each row of the view, from which Gauss-Newton starts."""
 
     def view(self, log: Evaluations, start: int = 0) -> Evaluations:
         """Return the rows from ``start`` on as the surrogate sees them: folded, and NaN behind a wall."""
@@ -101,7 +104,7 @@ class Iteration:
     """A few words for the display, often none."""
     mixture: GaussianMixture
     """A rough fit with few components."""
-    fit: Fit
+    fit: SurrogateFit
     diagnostics: Diagnostics
     n_confirmed: int = 0
     """Fresh draws from the posterior that have agreed with it, since it last changed much."""
@@ -113,7 +116,7 @@ class Iteration:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Outcome:
+class Solution:
     """The refined solution at the last iteration."""
 
     mixture: GaussianMixture
@@ -132,5 +135,8 @@ class Outcome:
     """Sentences for the user, such as that a target declared exact looks noisy."""
     surrogate: Surrogate
     """That of the last mode. It has ``X``, ``y`` and ``predict``."""
-    log_joint: Callable[[Array], Array]
-    """The estimate of the log joint (N,) at any points, from the surrogate of each one's own mode."""
+    untested: GaussianMixture | None
+    """The refined mixture of the last mode, if it holds mass that the iterations had overlooked."""
+
+
+Outcome = Solution

@@ -1,21 +1,23 @@
-"""Inferring each group's posterior by several runs, which are stacked and held against each other."""
+"""Inferring each group's posterior by one or more runs, which are stacked and held against each other."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 import numpy as np
 
 from gpcore.blackbox import Evaluations
+from gpcore.blackbox.parallel import Executor
 from gpcore.blackbox.storage import PathLike
 from gpcore.checks import whole_number
 from gpcore.study import Param, Problem, Study
 from gpcore.study.arguments import make_problems, settings_of, solver_options
 from gpcore.study.fingerprints import digest
-from gpcore.study.groups import by_columns, of_group
+from gpcore.study.groups import Label, by_columns, of_group
 from gpcore.study.params import Space, check_params, free_names
+from gpcore.study.probing import AllowMissing
 from gpcore.study.problem import LogLikelihood
 from gpcore.study.results import Result, as_groups, deliver, origin
 from gpcore.study.runner import Job, open_study
@@ -25,40 +27,84 @@ from pyvbmc.study.results import Posterior, Posteriors
 from pyvbmc.study.runs import Head, Run, inference_box, run_vbmc
 from pyvbmc.study.slices import likely_values
 from pyvbmc.study.stacking import Stacked, in_doubt, stack_runs, sum_slices
+from pyvbmc.vbmc.options import default_budget
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Fitted = Result | Mapping[Label, Result] | None
+"""What ``pybads.fit`` returned."""
 
 FIRST_RUN_CLIMBS = 3
 """The first run searches harder for other modes than ``VBMC`` does, which costs less than further runs."""
+FIRST_RUN_BUDGET = 2
+"""Its default budget, as a multiple of that of ``VBMC``. Only further modes and hard ridges use it."""
 DEEPEST_OPTIMUM = 10
 """In bulk depths. A fit's optimum that is worse holds no mass, even if its search stopped short."""
 MAX_RUNS = 4
 """With ``n_runs=None``."""
 
 
+class _InferKeywords(TypedDict, total=False):
+    """The keywords of ``infer`` that have no bearing on the type of its result."""
+
+    start: Fitted
+    n_runs: int | None
+    noisy: bool | None
+    allow_missing: AllowMissing
+    options: Mapping[str, object] | None
+    seed: Seed
+    n_jobs: int | None
+    executor: Executor
+    checkpoint: PathLike | None
+    verify: bool
+    progress: bool | None
+
+
+@overload
 def infer(
     log_likelihood: LogLikelihood,
     params: Mapping[str, Param],
-    data: Any = None,
+    data: object = None,
     *,
-    by: Any = None,
-    start: Any = None,
+    by: None = None,
+    **keywords: "Unpack[_InferKeywords]",
+) -> Posterior: ...
+@overload
+def infer(
+    log_likelihood: LogLikelihood,
+    params: Mapping[str, Param],
+    data: object,
+    *,
+    by: str | int | Sequence[str | int],
+    **keywords: "Unpack[_InferKeywords]",
+) -> Posteriors: ...
+def infer(
+    log_likelihood: LogLikelihood,
+    params: Mapping[str, Param],
+    data: object = None,
+    *,
+    by: str | int | Sequence[str | int] | None = None,
+    start: Fitted = None,
     n_runs: int | None = None,
     noisy: bool | None = None,
-    allow_missing: Any = False,
-    options: Mapping[str, Any] | None = None,
+    allow_missing: AllowMissing = False,
+    options: Mapping[str, object] | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
-    executor: Any = None,
+    executor: Executor = None,
     checkpoint: PathLike | None = None,
     verify: bool = True,
     progress: bool | None = None,
-) -> Any:
+) -> Posterior | Posteriors:
     """Infer the posterior and the model evidence for each group of the data.
 
     Parameters
     ----------
     log_likelihood : callable
         ``log_likelihood(p, data)``, where ``p`` is a dict of the parameters' values. Higher is better,
-        and the prior is added for you. It returns a number, or ``(value, sd)`` if it is noisy.
+        and the prior is added for you. It returns a number or a term for each row, or ``(value, sd)``
+        if it is noisy.
     params : dict of Param
         The parameters by name. One with an infinite bound needs a prior.
     data : DataFrame or any object, optional
@@ -66,8 +112,8 @@ def infer(
     by : str or list of str, optional
         The columns whose values tell groups, such as subjects, apart.
     start : Fit or Fits, optional
-        What ``pybads.fit`` returned for the same log-likelihood and data. The runs reuse its optimum
-        and evaluations, except that one of several starts cold, as an independent opinion.
+        What ``pybads.fit`` returned for the same log-likelihood and data. The runs reuse its
+        evaluations and follow up each of its optima. A second run starts cold, as an independent opinion.
     n_runs : int, optional
         Runs of VBMC for each group. By default there is one, and up to four while the result is in doubt.
     noisy : bool, optional
@@ -94,6 +140,13 @@ def infer(
     -------
     Posterior or Posteriors
         With ``by``, a mapping from each group's label to its ``Posterior``.
+
+    Examples
+    --------
+    >>> params = {"rate": Param(0, 1)}
+    >>> posterior = infer(lambda p, _: 7 * math.log(p["rate"]) + 3 * math.log(1 - p["rate"]), params, seed=0)
+    >>> round(posterior.log_evidence, 1)  # log B(8, 4)
+    -7.2
     """
     space, by = _proper_space(params), by_columns(by)
     n_runs, options = None if n_runs is None else whole_number("n_runs", n_runs), solver_options(options)
@@ -106,7 +159,7 @@ def infer(
         usable = [problem for problem in problems if not problem.error]
         heads = _heads_from_fits(study, usable, fits)
         heads |= _heads_for_circles(study, [problem for problem in usable if problem not in heads], options)
-        stacks = _solve_and_sum(study, [Task(p, heads.get(p), n_runs) for p in problems], options)
+        stacks = _solve_and_sum(study, [RunRequest(p, heads.get(p), n_runs) for p in problems], options)
     posteriors = [
         Posterior(**origin(study, problem, by, stack.landmark) | vars(stack))
         for problem, stack in zip(problems, stacks, strict=True)
@@ -127,7 +180,7 @@ def _proper_space(params: Mapping[str, Param]) -> Space:
     return Space(params, use_priors=True)
 
 
-def _matching_fits(start: Any, problems: Sequence[Problem]) -> dict[Any, Any]:
+def _matching_fits(start: Fitted, problems: Sequence[Problem]) -> dict[Label, Any]:
     """Return each group's successful fit, once sure that it is of the same parameters and data."""
     fits = as_groups(start)
     if not isinstance(fits, Mapping) or not all(
@@ -153,7 +206,7 @@ def _matching_fits(start: Any, problems: Sequence[Problem]) -> dict[Any, Any]:
 
 
 def _heads_from_fits(
-    study: Study, problems: Sequence[Problem], fits: Mapping[Any, Any]
+    study: Study, problems: Sequence[Problem], fits: Mapping[Label, Any]
 ) -> dict[Problem, Head]:
     heads, witnesses = {}, []
     for problem in (problem for problem in problems if problem.label in fits):
@@ -180,7 +233,7 @@ def _heads_from_fits(
 
 
 def _heads_for_circles(
-    study: Study, problems: Sequence[Problem], options: Mapping[str, Any]
+    study: Study, problems: Sequence[Problem], options: Mapping[str, object]
 ) -> dict[Problem, Head]:
     """Without a fit, a pilot run finds the optimum that a circle is cut opposite."""
     periodic = [problem for problem in problems if problem.space.periodic.any()]
@@ -193,7 +246,7 @@ def _heads_for_circles(
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class RunRequest:
     """Runs on one problem: a group's, or a slice of it, whose jobs then have a ``prefix``."""
 
     problem: Problem
@@ -201,7 +254,7 @@ class Task:
     n_runs: int | None
     prefix: str = ""
 
-    def next_runs(self, done: Sequence[Run], options: Mapping[str, Any]) -> list[Job]:
+    def next_runs(self, study: Study, done: Sequence[Run], options: Mapping[str, object]) -> list[Job]:
         """Return the runs to make after those ``done``: all that were asked for, or one more if in doubt.
 
         The second run is the cold one, so that a run is the same whatever ``n_runs`` is.
@@ -209,10 +262,14 @@ class Task:
         problem, head = self.problem, self.head
         if problem.error or not problem.space.names:
             return []
-        total = self.n_runs or min(len(done) + in_doubt(done, problem.noise == "exact"), MAX_RUNS)
+        is_needed = in_doubt(done, problem.noise == "exact") and len(done) < MAX_RUNS
+        is_begun = study.holds(problem, f"{self.prefix}run-{len(done)}")  # What was paid for is used.
+        total = self.n_runs or len(done) + (is_needed or is_begun)
+        budget = FIRST_RUN_BUDGET * default_budget(len(problem.space.names), problem.noise != "exact")
+        thorough = {"n_climbs": FIRST_RUN_CLIMBS, "max_fun_evals": budget}
         box, jobs = inference_box(problem.space, head.optimum if head else None), []
         for i in range(len(done), total):
-            own = {"n_climbs": FIRST_RUN_CLIMBS, **options} if i == 0 else options
+            own = {**thorough, **options} if i == 0 else options
             work = partial(run_vbmc, own, box, None if i == 1 else head)
             jobs.append(Job(problem, f"{self.prefix}run-{i}", work, keep=True))
         return jobs
@@ -222,41 +279,47 @@ class Task:
         name = f"{self.prefix}stack-{digest([run.log_evidence for run in runs])[:16]}"
         return Job(self.problem, name, partial(stack_runs, runs), keep=any(run.n_impossible for run in runs))
 
-    def holding(self, held: Array, share: float, optimum: Array) -> "Task":
-        """Return the task for a slice that has this share of the posterior, and so of the runs."""
+    def holding(self, held: Array, share: float, optimum: Array) -> "RunRequest":
+        """Return the request for a slice that has this share of the posterior, and so of the runs."""
         space, free = self.problem.space, np.isnan(held)
         known = self.head.evaluations if self.head else Evaluations.none(len(held))
         known = known[np.all(free | (held == known.X), axis=1)]
         # The head's optimum comes first, since it decides where circles are cut.
         head = Head((self.head.optimum if self.head else optimum)[free], replace(known, X=known.X[:, free]))
         problem = replace(self.problem, space=space.holding(held))
-        return Task(
+        return RunRequest(
             problem, head, self.n_runs and math.ceil(share * self.n_runs), f"slice-{digest(held)[:16]}-"
         )
 
 
-def _solve(study: Study, tasks: Sequence[Task], options: Mapping[str, Any]) -> list[Stacked]:
-    runs: dict[Problem, list[Run]] = {task.problem: [] for task in tasks}
-    unsettled = list(tasks)
+def _solve(study: Study, requests: Sequence[RunRequest], options: Mapping[str, object]) -> list[Stacked]:
+    runs: dict[Problem, list[Run]] = {request.problem: [] for request in requests}
+    unsettled = list(requests)
     while unsettled:
-        jobs = {task.problem: task.next_runs(runs[task.problem], options) for task in unsettled}
-        unsettled = [task for task in unsettled if jobs[task.problem]]
+        jobs = {
+            request.problem: request.next_runs(study, runs[request.problem], options) for request in unsettled
+        }
+        unsettled = [request for request in unsettled if jobs[request.problem]]
         for problem, new in study.run_each(jobs, count=True).items():
             runs[problem] += new
-    return study.run([task.stacking(runs[task.problem]) for task in tasks])
+    return study.run([request.stacking(runs[request.problem]) for request in requests])
 
 
-def _solve_and_sum(study: Study, tasks: Sequence[Task], options: Mapping[str, Any]) -> list[Stacked]:
-    """Solve each task as a smooth problem, and again in slices if it has well-determined integers."""
-    stacks, values, subtasks = _solve(study, tasks, options), {}, []
-    for i, (task, smooth) in enumerate(zip(tasks, stacks, strict=True)):
-        if smooth.stack is not None and task.problem.space.integer.any():
-            values[i] = likely_values(smooth.stack, task.problem.space)
-            subtasks += [task.holding(*pair, smooth.landmark.X[0]) for pair in zip(*values[i], strict=True)]
-    parts = iter(_solve(study, subtasks, options))
+def _solve_and_sum(
+    study: Study, requests: Sequence[RunRequest], options: Mapping[str, object]
+) -> list[Stacked]:
+    """Solve each request as a smooth problem, and again in slices if it has well-determined integers."""
+    stacks, values, for_slices = _solve(study, requests, options), {}, []
+    for i, (request, smooth) in enumerate(zip(requests, stacks, strict=True)):
+        if smooth.stack is not None and request.problem.space.integer.any():
+            values[i] = likely_values(smooth.stack, request.problem.space)
+            for_slices += [
+                request.holding(*pair, smooth.landmark.X[0]) for pair in zip(*values[i], strict=True)
+            ]
+    parts = iter(_solve(study, for_slices, options))
     for i, (held, shares) in values.items():
         if len(held):
             stacks[i] = sum_slices(
-                stacks[i], tasks[i].problem.space, held, shares, [next(parts) for _ in held]
+                stacks[i], requests[i].problem.space, held, shares, [next(parts) for _ in held]
             )
     return stacks

@@ -76,10 +76,10 @@ def inference_box(space: Space, optimum: Array | None) -> Box:
             lb[i], ub[i], plb[i], pub[i] = optimum[i] + half_widths
     inset = INSET * (pub - plb)
     inner = np.array([plb + inset, pub - inset])
-    for i, warp in enumerate(prior_warps(space)):
+    for column, warp in enumerate(prior_warps(space)):
         if warp is not None:  # A share of the width may span many decades of the prior.
             low, high = warp.inverse(ndtri([INSET, 1 - INSET]))
-            inner[:, i] = min(inner[0, i], low), max(inner[1, i], high)
+            inner[:, column] = min(inner[0, column], low), max(inner[1, column], high)
     return Box(lb, ub, np.where(plb > lb, plb, inner[0]), np.where(pub < ub, pub, inner[1]))
 
 
@@ -124,7 +124,7 @@ def run_vbmc(
     surely = seen.y + log_prior(seen.X) - 3 * np.nan_to_num(seen.sd)
     return Run(
         vp=vp,
-        landmark=seen[[np.where(np.isfinite(surely), surely, -np.inf).argmax()]],
+        landmark=seen[[int(np.where(np.isfinite(surely), surely, -np.inf).argmax())]],
         evaluations=seen,
         warm=head is not None,
         converged=bool(results["success_flag"]),

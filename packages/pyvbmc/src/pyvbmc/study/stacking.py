@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -33,18 +32,25 @@ NEGLIGIBLE = 0.01
 
 
 @record("pyvbmc.study.Stacked")
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Stacked:
-    """The fields of a ``Posterior`` that come from its runs."""
+    """The part of a ``Posterior`` that comes from its runs, which a checkpoint can keep by itself."""
 
     landmark: Evaluations
     runs: Sequence[Run] = ()
+    """The runs of VBMC over all free parameters."""
     stack: StackedPosterior | None = None
+    """The stacked runs, as a density over the free parameters before any rounding or wrapping."""
     slices: Sequence[Slice] = ()
+    """If the data pin integers to a few values, the posterior at each. These then supersede ``stack``."""
     log_evidence: float = math.nan
+    """The log marginal likelihood."""
     log_evidence_sd: float = math.nan
+    """Its error: the runs' own, or the scatter of those that overlap if that is larger."""
     converged: bool = False
+    """Whether any run converged. If so, only those that did are stacked."""
     runs_agree: bool = True
+    """Whether all runs that finished found the same posterior and evidence."""
     warnings: tuple[str, ...] = ()
     error: str | None = None
 
@@ -139,9 +145,9 @@ def _possible_share(q: StackedPosterior, job: Job, rng: np.random.Generator) -> 
     return share, math.sqrt(share * (1 - share) / len(finite))
 
 
-def _disagreement(runs: list[Any], exact: bool) -> list[str]:
+def _disagreement(runs: Sequence[Run], exact: bool) -> list[str]:
     pairs = list(itertools.combinations(runs, 2))
-    distance = max((a.vp.mtv(b.vp).max() for a, b in pairs), default=0.0)
+    distance = max((a.vp.mtv(b.vp).max() for a, b in pairs if a.vp and b.vp), default=0.0)
     gaps = [
         abs(a.log_evidence - b.log_evidence) - 3 * math.hypot(a.log_evidence_sd, b.log_evidence_sd)
         for a, b in pairs

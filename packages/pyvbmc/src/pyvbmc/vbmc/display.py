@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from gpcore.blackbox.messages import SolverLogger
 from pyvbmc.engine.types import Iteration
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc.options import LEVELS, Options
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 HEADER = " Iteration  f-count    Mean[ELBO]    Std[ELBO]    sKL-iter[q]   K[q]  Convergence  Action"
 ROW = "{:>6}{:>11}{:>15.2f}{:>13.2f}{:>13.2f}{:>9}{:>11.3g}     {}"
@@ -41,7 +44,7 @@ class RunLogger(SolverLogger):
         if super().isEnabledFor(record.levelno):
             super().callHandlers(record)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), self._arguments
 
 
@@ -53,7 +56,7 @@ class Display:
         repeat = options.print_iteration_header
         self._repeat_header = options.plot if repeat is None else repeat
         self._header_due = True
-        self._figure: Any = None
+        self._figure: Figure | None = None
 
     def begin(self, continuing: bool) -> None:
         """Show the opening lines."""
@@ -97,7 +100,7 @@ class Display:
         self._figure = own.plot(20_000, title, plot_data=True, highlight_data=new, plot_vp_centres=True)
         plt.pause(1e-3)
 
-    def _row(self, *cells: Any) -> None:
+    def _row(self, *cells: object) -> None:
         if self._header_due or self._repeat_header:
             self._logger.info(HEADER)
         self._header_due = False

@@ -1,34 +1,37 @@
 """The starting points and bounds: their checks, and the repair of those that touch a hard bound."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox.bounds import BOUND_NAMES, Box, as_floats, as_vector, make_box, snap_to_bounds
 from gpcore.types import Array
 
 MARGIN = 1e-3  # How far a point is moved off a hard bound, as a share of the range.
 
+Bounds = Sequence[ArrayLike | None]
+"""The hard and the plausible bounds, as the user gave them."""
 Warn = Callable[[str], None]
 
 
-def count_variables(x0: Any, bounds: list[Any]) -> int:
+def count_variables(x0: ArrayLike | None, bounds: Bounds) -> int:
     """Return D, from the start or else from the bounds."""
     if x0 is not None:
         shape = np.atleast_2d(as_floats("x0", x0)).shape
         if len(shape) > 2 or 0 in shape:
             raise ValueError(f"x0 must have shape (D,) or (n0, D), got {np.shape(x0)}.")
         return shape[1]
-    if bounds[2] is None or bounds[3] is None or not any(np.ndim(bound) for bound in bounds):
+    given = [bound for bound in bounds if bound is not None]
+    if bounds[2] is None or bounds[3] is None or not any(np.ndim(bound) for bound in given):
         raise ValueError(
             "vbmc:UnknownDims Without x0, pass plausible_lower_bounds and plausible_upper_bounds as arrays "
             "with an entry for each variable."
         )
-    return max(np.size(bound) for bound in bounds)
+    return max(np.size(bound) for bound in given)
 
 
-def make_domain(D: int, x0: Any, bounds: list[Any], warn: Warn) -> tuple[Array, Box]:
+def make_domain(D: int, x0: ArrayLike | None, bounds: Bounds, warn: Warn) -> tuple[Array, Box]:
     """Return the starts (n0, D), inside a plausible box that lies strictly inside the hard bounds."""
     starts = np.full((1, D), np.nan) if x0 is None else np.atleast_2d(as_floats("x0", x0))
     box = _checked_box(x0, starts, bounds, warn)
@@ -51,7 +54,7 @@ def make_domain(D: int, x0: Any, bounds: list[Any], warn: Warn) -> tuple[Array, 
     return starts, box
 
 
-def _checked_box(x0: Any, starts: Array, bounds: list[Any], warn: Warn) -> Box:
+def _checked_box(x0: ArrayLike | None, starts: Array, bounds: Bounds, warn: Warn) -> Box:
     """Fill in the plausible bounds that are missing or belong to fixed variables, and check all four."""
     D = starts.shape[1]
     lb, ub, plb, pub = (
@@ -101,3 +104,14 @@ def _starts_off_bounds(starts: Array, box: Box, warn: Warn) -> Array:
     if np.any(moved != starts):
         warn(f"vbmc:InitialPointsTooClosePB x0 was on or next to a hard bound. It is now {moved}.")
     return moved
+
+
+def check_integer_bounds(box: Box, integer_vars: tuple[int, ...]) -> None:
+    """Require that each whole number in range owns an interval of length 1."""
+    for i in integer_vars:
+        ends = np.array([box.lb[i], box.ub[i]])
+        if not np.isfinite(ends).all() or np.any(ends % 1 != (0.5 if box.free[i] else 0)):
+            raise ValueError(
+                "Hard bounds of integer variables must lie half a unit outside their range, such as -0.5 and "
+                f"10.5 for 0 to 10. Variable {i} has {ends[0]} and {ends[1]}."
+            )

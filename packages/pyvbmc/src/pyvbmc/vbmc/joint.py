@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox import Box, Target
 from gpcore.blackbox.sealed import Sealed, unseal
@@ -16,12 +17,17 @@ from gpcore.types import Array
 from pyvbmc.priors import Prior, Product, SciPy, UserFunction, convert_to_prior
 from pyvbmc.warps import Quantile
 
+UserCode = Callable[..., Any]
+"""A function of the user's, whose results are checked where they arrive."""
+
 N_MASS_DRAWS = 4000
 N_FLATNESS_PROBES = 5
 LEAST_MASS = 0.99  # A warning says so if less of the prior than this lies within the hard bounds.
 
 
-def make_prior(prior: Any, log_prior: Any, sample_prior: Any, box: Box) -> Prior | None:
+def make_prior(
+    prior: object, log_prior: UserCode | None, sample_prior: UserCode | None, box: Box
+) -> Prior | None:
     """Return the checked prior, if any. A function takes all variables, and any other the free ones."""
     if prior is None and log_prior is None:
         return None
@@ -44,7 +50,7 @@ def make_prior(prior: Any, log_prior: Any, sample_prior: Any, box: Box) -> Prior
 class WarpedPrior(UserFunction):
     """A log prior that comes with the warp of each variable, or ``None`` for that of its bounds."""
 
-    def __init__(self, log_prior: Callable[[Array], float], warps: Sequence[Quantile | None]) -> None:
+    def __init__(self, log_prior: Callable[[Array], Array], warps: Sequence[Quantile | None]) -> None:
         super().__init__(log_prior, D=len(warps))
         self.warps = warps
 
@@ -156,7 +162,7 @@ class LogJoint:
     target: Target
     log_prior: LogPrior
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: ArrayLike) -> object:
         x = np.asarray(x, dtype=float)
         returned = self.target.fun(x.copy())
         value = returned[0] if self.target.returns_sd else returned

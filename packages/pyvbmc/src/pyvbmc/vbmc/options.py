@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox import options as checks
 from gpcore.blackbox.bounds import Box, as_floats
@@ -81,7 +82,7 @@ class Options(checks.OptionMapping):
     """How much of it: a value of ``display``, or a ``logging`` level."""
     log_file_mode: str = "a"
     """``"a"`` appends to that file, and ``"w"`` replaces it."""
-    output_fcn: Callable[..., Any] | None = None
+    output_fcn: Callable[..., object] | None = None
     """Called as ``output_fcn(vp, optim_state, state)``, with ``state`` ``"init"``, then ``"iter"`` at
     each iteration, then ``"done"``. Returning ``True`` from an iteration pauses the run."""
 
@@ -92,7 +93,7 @@ class Options(checks.OptionMapping):
             return "supplied"
         return "inferred" if self.uncertainty_handling else "exact"
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         raise AttributeError(
             f"The option {name} cannot be set after construction. Pass it to VBMC, or to VBMC.load in "
             "new_options."
@@ -109,7 +110,7 @@ class Choices:
     """The text of those that have no effect."""
 
     @classmethod
-    def check(cls, given: Mapping[str, Any] | None, D: int) -> "Choices":
+    def check(cls, given: Mapping[str, object] | None, D: int) -> "Choices":
         """Sort and check what was passed as ``options``."""
         working, others = checks.split_options(given, [f.name for f in fields(Options)], RETIRED | ACCEPTED)
         rules = _RULES | {name: partial(rule, D=D) for name, rule in _RULES_WITH_D.items()}
@@ -130,10 +131,10 @@ class Choices:
                 "contradicts. Leave uncertainty_handling out."
             )
         noisy = bool(supplied or declared)
-        budget = (75 if noisy else 50) * (int(box.free.sum()) + 2)
+        budget = default_budget(int(box.free.sum()), noisy)
         return Options(**{"max_fun_evals": budget, **self.working, "uncertainty_handling": noisy})
 
-    def changed(self, new_options: Mapping[str, Any] | None, box: Box) -> "Choices":
+    def changed(self, new_options: Mapping[str, object] | None, box: Box) -> "Choices":
         """Apply new options to a saved run's, unless they would give its evaluations another meaning."""
         update = Choices.check(new_options, len(box.lb))
         kept = {name: value for name, value in self.working.items() if name not in (new_options or {})}
@@ -152,50 +153,55 @@ class Choices:
         return [f"These options have no effect: {', '.join(self.ignored)}."] if self.ignored else []
 
 
-def _is_empty(value: Any) -> bool:
+def default_budget(n_free: int, noisy: bool) -> int:
+    """Return the default of ``max_fun_evals``."""
+    return (75 if noisy else 50) * (n_free + 2)
+
+
+def _is_empty(value: object) -> bool:
     return value is None or (isinstance(value, list | tuple | np.ndarray) and np.size(value) == 0)
 
 
-def _switch(name: str, value: Any) -> bool:
+def _switch(name: str, value: object) -> bool:
     is_bit = isinstance(value, int | np.integer) and value in (0, 1)
     return checks.boolean(name, bool(value) if is_bit else value)
 
 
-def _display(name: str, value: Any) -> str:
+def _display(name: str, value: object) -> str:
     word = str(value).lower()
     return word if word in LEVELS else "off" if word in QUIET_WORDS else "iter"
 
 
-def _noise_size(name: str, value: Any) -> float:
+def _noise_size(name: str, value: ArrayLike) -> float:
     return checks.positive(name, np.ravel(value)[0] if np.size(value) == 1 else value)
 
 
-def _log_level(name: str, value: Any) -> str | int:
+def _log_level(name: str, value: object) -> str | int:
     if isinstance(value, int) and not isinstance(value, bool) and value >= 0:
         return value
     return checks.one_of(name, value, tuple(LEVELS))
 
 
-def _path(name: str, value: Any) -> str:
+def _path(name: str, value: object) -> str:
     if not isinstance(value, str | os.PathLike):
         raise checks.refuse(name, value, "a path")
     return os.path.expanduser(value)
 
 
-def _function(name: str, value: Any) -> Any:
+def _function(name: str, value: object) -> Callable[..., object]:
     if not callable(value):
         raise checks.refuse(name, value, "a function of (vp, optim_state, state)")
     return value
 
 
-def _integer_vars(name: str, value: Any, D: int) -> tuple[int, ...]:
+def _integer_vars(name: str, value: ArrayLike, D: int) -> tuple[int, ...]:
     array = np.ravel(value)
     if array.dtype.kind in "iuf" and array.size == D and set(array.tolist()) <= {0, 1}:
         raise checks.refuse(name, value, f"{D} booleans: these numbers could be a mask or indices")
     return checks.variable_indices(name, value, D, allow_mask=True)
 
 
-_RULES: dict[str, Callable[[str, Any], Any]] = {
+_RULES: dict[str, Callable[..., object]] = {
     **dict.fromkeys(("max_fun_evals", "max_iter"), partial(checks.whole_number, allow_inf=True)),
     **dict.fromkeys(("min_fun_evals", "min_iter", "n_climbs"), partial(checks.whole_number, minimum=0)),
     **dict.fromkeys(("tol_stable_count", "min_final_components"), checks.whole_number),
@@ -212,4 +218,7 @@ _RULES: dict[str, Callable[[str, Any], Any]] = {
     "log_file_mode": partial(checks.one_of, choices=("a", "w", "w+")),
     "output_fcn": _function,
 }
-_RULES_WITH_D: dict[str, Callable[..., Any]] = {"integer_vars": _integer_vars, "names": checks.variable_names}
+_RULES_WITH_D: dict[str, Callable[..., object]] = {
+    "integer_vars": _integer_vars,
+    "names": checks.variable_names,
+}

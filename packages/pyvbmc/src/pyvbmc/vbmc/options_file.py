@@ -6,12 +6,11 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from gpcore.blackbox.storage import PathLike
 from pyvbmc.vbmc.retired_options import RETIRED
 
-OPERATIONS: dict[Any, Callable[..., Any]] = {
+OPERATIONS: dict[object, Callable[..., object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -24,7 +23,7 @@ OPERATIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def read_options_file(path: PathLike | None, D: int) -> dict[str, Any]:
+def read_options_file(path: PathLike | None, D: int) -> dict[str, object]:
     """Return the options in all sections of the file, if there is one."""
     if path is None:
         return {}
@@ -41,7 +40,7 @@ def read_options_file(path: PathLike | None, D: int) -> dict[str, Any]:
     return {name: text if name in RETIRED else _parse(name, text, D) for name, text in texts.items()}
 
 
-def _parse(name: str, text: str, D: int) -> Any:
+def _parse(name: str, text: str, D: int) -> object:
     constants = {"D": D, "inf": math.inf, "nan": math.nan, "true": True, "false": False}
     try:
         return _value(ast.parse(text, mode="eval").body, constants)
@@ -54,7 +53,7 @@ def _parse(name: str, text: str, D: int) -> Any:
         ) from None
 
 
-def _value(node: ast.expr, constants: Mapping[str, Any]) -> Any:
+def _value(node: ast.expr, constants: Mapping[str, object]) -> object:
     match node:
         case ast.Constant(value=value):
             return value
@@ -69,7 +68,7 @@ def _value(node: ast.expr, constants: Mapping[str, Any]) -> Any:
     return constants[_name(node)]
 
 
-def _apply(operation: Any, operands: list[ast.expr], constants: Mapping[str, Any]) -> Any:
+def _apply(operation: object, operands: list[ast.expr], constants: Mapping[str, object]) -> object:
     values = [_value(operand, constants) for operand in operands]
     if not all(isinstance(value, int | float) for value in values):
         raise TypeError(values)

@@ -4,24 +4,27 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox import Box, EvaluationLog, Limits
 from gpcore.blackbox.bounds import check_precomputed
 from gpcore.records import record
 from gpcore.types import Array
-from pyvbmc.engine.types import Settings
+from pyvbmc.engine.types import EngineSettings
 from pyvbmc.parameter_transformer import ParameterTransformer
 from pyvbmc.vbmc.joint import LogPrior
 from pyvbmc.vbmc.options import Options
 from pyvbmc.warps import Quantile
 
+Precomputed = Sequence[ArrayLike]
+"""``(X, y)`` or ``(X, y, y_sd)``."""
+
 
 @record("pyvbmc.Problem")
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Problem:
+class Setup:
     """What no later option can change."""
 
     starts: Array
@@ -49,13 +52,14 @@ class Problem:
         is_integer = np.isin(np.arange(len(self.box.lb)), options.integer_vars)
         return np.where(is_integer, np.rint(X) + 0.0, X)  # Adding 0 turns -0 into 0.
 
-    def settings(self, options: Options) -> Settings:
+    def settings(self, options: Options) -> EngineSettings:
         """Return the engine's settings."""
         same = ("noise_size", "fun_eval_start", "fun_evals_per_iter", "tol_stable_count", "min_fun_evals")
-        return Settings(
+        return EngineSettings(
             starts=self.transformer(self.rounded(self.starts, options)),
             transformer=self.transformer,
             noise=options.noise,
+            integers=options.integer_vars,
             max_iter=int(options.max_iter) if options.max_iter < math.inf else None,
             **{name: options[name] for name in (*same, "min_iter", "min_final_components", "n_climbs")},
         )
@@ -72,7 +76,9 @@ class Problem:
             )
         return Limits(max_fun_evals=budget, max_time=options.max_time, on_failure=options.on_failure)
 
-    def first_log(self, precomputed: Any, x0: Any, log_prior: LogPrior, options: Options) -> EvaluationLog:
+    def first_log(
+        self, precomputed: Precomputed | None, x0: ArrayLike | None, log_prior: LogPrior, options: Options
+    ) -> EvaluationLog:
         """Return a log of the evaluations that the user brings, as values of the target alone."""
         if options.f_vals:
             if precomputed is not None or options.specify_target_noise:
@@ -91,7 +97,7 @@ class Problem:
             )
         return EvaluationLog.starting_with(X, self.transformer(X), y, sd)
 
-    def _known_starts(self, x0: Any, f_vals: Array, log_prior: LogPrior) -> tuple[Array, Array]:
+    def _known_starts(self, x0: ArrayLike | None, f_vals: Array, log_prior: LogPrior) -> tuple[Array, Array]:
         """The values belong to the starts as they were given, before any was moved off a bound."""
         X = np.empty((0, len(self.box.lb))) if x0 is None else np.atleast_2d(np.array(x0, dtype=float))
         if len(f_vals) != len(X):
@@ -100,3 +106,6 @@ class Problem:
             )
         usable = ~np.isnan(f_vals) & ~np.isnan(X).any(axis=1) & ~self.transformer.excludes(X)
         return X[usable], f_vals[usable] - log_prior.at(X[usable])
+
+
+Problem = Setup

@@ -17,10 +17,9 @@ from pyvbmc.mixture import GaussianMixture
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc import views
 from pyvbmc.vbmc.display import Display, RunLogger
-from pyvbmc.vbmc.integers import sum_over_integers
-from pyvbmc.vbmc.joint import LogJoint, LogPrior
+from pyvbmc.vbmc.joint import LogJoint, LogPrior, UserCode
 from pyvbmc.vbmc.options import ACTIVE, Options
-from pyvbmc.vbmc.problem import Problem
+from pyvbmc.vbmc.problem import Setup
 
 Result = tuple[VariationalPosterior, dict[str, Any]]
 
@@ -42,7 +41,7 @@ class Session(Solver[Engine]):
         self,
         fun: Any,
         log_prior: LogPrior,
-        problem: Problem,
+        problem: Setup,
         options: Options,
         run: Run[Engine],
         *,
@@ -77,12 +76,12 @@ class Session(Solver[Engine]):
         return self._log_prior.prior
 
     @property
-    def log_likelihood(self) -> Any:
+    def log_likelihood(self) -> UserCode | None:
         """The target if there is a separate prior, and otherwise ``None``."""
         return None if self.prior is None else self._target.fun
 
     @property
-    def log_joint(self) -> Any:
+    def log_joint(self) -> UserCode | None:
         """The target, plus the separate prior if there is one."""
         return self._target.fun if self.prior is None else LogJoint(self._target, self._log_prior)
 
@@ -148,8 +147,6 @@ class Session(Solver[Engine]):
             outcome = engine.outcome()
             if run.n_set_aside:
                 outcome = replace(outcome, warnings=(*outcome.warnings, SET_ASIDE))
-            if self.options.integer_vars:
-                outcome = sum_over_integers(outcome, setup, self.options)
         vp = self._posterior(
             outcome.mixture,
             views.final_stats(outcome, self.parameter_transformer, self.options.noise),
@@ -166,7 +163,7 @@ class Session(Solver[Engine]):
     def _has_values(self) -> bool:
         return not np.isnan(self._run.log.y).all()
 
-    def _checked_iteration(self, iteration: Any) -> int:
+    def _checked_iteration(self, iteration: int) -> int:
         n_iterations = len(self._run.engine.history)
         if iteration not in range(n_iterations):
             raise ValueError(
@@ -175,7 +172,9 @@ class Session(Solver[Engine]):
             )
         return int(iteration)
 
-    def _posterior(self, mixture: GaussianMixture | None, stats: Any, n_rows: int) -> VariationalPosterior:
+    def _posterior(
+        self, mixture: GaussianMixture | None, stats: dict[str, object] | None, n_rows: int
+    ) -> VariationalPosterior:
         log = self._run.log
         return VariationalPosterior(
             self.D,
@@ -226,7 +225,7 @@ class Session(Solver[Engine]):
     def _new_engine(self) -> Engine:
         return new_engine(self._setup, self.options)
 
-    def _problem(self) -> Mapping[str, Any]:
+    def _problem(self) -> Mapping[str, object]:
         setup, log = self._setup, self._run.log
         probes = np.array([setup.box.plb, setup.starts[0], setup.box.pub])
         return {
@@ -273,6 +272,6 @@ class Session(Solver[Engine]):
         self._display.resume()
 
 
-def new_engine(problem: Problem, options: Options) -> Engine:
+def new_engine(problem: Setup, options: Options) -> Engine:
     """Return an engine that has seen nothing."""
     return Engine(problem.settings(options), np.random.default_rng(problem.engine_seed))

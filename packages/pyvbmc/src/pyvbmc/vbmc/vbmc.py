@@ -1,16 +1,17 @@
 """Variational Bayesian Monte Carlo (Acerbi, 2018, 2020): constructing, running, saving and loading."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcore.blackbox import new_run, storage
+from gpcore.blackbox.parallel import Executor
 from gpcore.blackbox.run import pack_run, unpack_run
 from gpcore.blackbox.sealed import describe, seal
 from gpcore.blackbox.seeds import make_rng
@@ -20,12 +21,11 @@ from gpcore.types import Seed
 from pyvbmc.formatting import format_summary
 from pyvbmc.pymc import PyMCTarget
 from pyvbmc.vbmc.display import RunLogger
-from pyvbmc.vbmc.domain import count_variables, make_domain
-from pyvbmc.vbmc.integers import check_integer_bounds
-from pyvbmc.vbmc.joint import LogPrior, make_prior, warn_of_lost_mass, warps_for
+from pyvbmc.vbmc.domain import check_integer_bounds, count_variables, make_domain
+from pyvbmc.vbmc.joint import LogPrior, UserCode, make_prior, warn_of_lost_mass, warps_for
 from pyvbmc.vbmc.options import Choices, Options
 from pyvbmc.vbmc.options_file import read_options_file
-from pyvbmc.vbmc.problem import Problem
+from pyvbmc.vbmc.problem import Precomputed, Setup
 from pyvbmc.vbmc.saved_runs import read_run
 from pyvbmc.vbmc.session import Result, Session, new_engine
 
@@ -73,20 +73,20 @@ class VBMC(Session):
 
     def __init__(
         self,
-        log_density: Callable[..., Any] | PyMCTarget | None,
-        x0: Any = None,
-        lower_bounds: Any = None,
-        upper_bounds: Any = None,
-        plausible_lower_bounds: Any = None,
-        plausible_upper_bounds: Any = None,
-        options: Mapping[str, Any] | None = None,
+        log_density: UserCode | PyMCTarget | None,
+        x0: ArrayLike | None = None,
+        lower_bounds: ArrayLike | None = None,
+        upper_bounds: ArrayLike | None = None,
+        plausible_lower_bounds: ArrayLike | None = None,
+        plausible_upper_bounds: ArrayLike | None = None,
+        options: Mapping[str, object] | None = None,
         options_path: PathLike | None = None,
-        prior: Any = None,
-        log_prior: Callable[..., Any] | None = None,
-        sample_prior: Callable[..., Any] | None = None,
+        prior: object = None,
+        log_prior: UserCode | None = None,
+        sample_prior: UserCode | None = None,
         seed: Seed = None,
         *,
-        precomputed_evaluations: Any = None,
+        precomputed_evaluations: Precomputed | None = None,
         initialization_cost: int | None = None,
     ) -> None:
         bounds = [lower_bounds, upper_bounds, plausible_lower_bounds, plausible_upper_bounds]
@@ -111,7 +111,7 @@ class VBMC(Session):
         warn_of_lost_mass(separate_prior.prior, box, warnings.append)
 
         self.rng = make_rng(seed)
-        problem = Problem(
+        problem = Setup(
             starts=starts,
             box=box,
             initialization_cost=whole_number("initialization_cost", initialization_cost or 0, least=0),
@@ -135,7 +135,7 @@ class VBMC(Session):
         checkpoint: PathLike | None = None,
         verify: bool = True,
         n_jobs: int | None = None,
-        executor: Any = None,
+        executor: Executor = None,
     ) -> Result:
         """Run the inference, or go on with it.
 
@@ -200,13 +200,13 @@ class VBMC(Session):
     def load(
         cls,
         file: PathLike,
-        new_options: Mapping[str, Any] | None = None,
+        new_options: Mapping[str, object] | None = None,
         iteration: int | None = None,
         set_random_state: bool = False,
         *,
-        log_density: Callable[..., Any] | PyMCTarget | None = None,
-        prior: Any = None,
-        log_prior: Callable[..., Any] | None = None,
+        log_density: UserCode | PyMCTarget | None = None,
+        prior: object = None,
+        log_prior: UserCode | None = None,
     ) -> "VBMC":
         """Read a saved run, or the posterior and evaluations of one from PyVBMC 1.5. No code in it is run.
 
@@ -285,13 +285,13 @@ class VBMC(Session):
         return format_summary("VBMC", entries)
 
 
-def _checked_target(log_density: Any) -> Any:
+def _checked_target(log_density: UserCode | None) -> UserCode | None:
     if not (log_density is None or callable(log_density)):
         raise TypeError(f"log_density must be a function or a PyMCTarget, got {log_density!r:.200}.")
     return log_density
 
 
-def _check_model_use(prior: Any, log_prior: Any, options: Mapping[str, Any]) -> None:
+def _check_model_use(prior: object, log_prior: object, options: Mapping[str, object]) -> None:
     if prior is not None or log_prior is not None or options.get("vectorized_target"):
         raise ValueError(
             "A PyMCTarget includes its prior and takes one point at a time. "
@@ -299,7 +299,7 @@ def _check_model_use(prior: Any, log_prior: Any, options: Mapping[str, Any]) -> 
         )
 
 
-def _check_handed(saved_prior: Any, handed_prior: Any, log_density: Any) -> None:
+def _check_handed(saved_prior: object, handed_prior: object, log_density: object) -> None:
     if saved_prior is None and handed_prior is not None:
         raise ValueError("The saved run has no separate prior, so load() takes none.")
     if saved_prior is not None and handed_prior is None and log_density is not None:
