@@ -90,6 +90,16 @@ def test_parameters_that_trade_off_have_no_error(combine, sd):
         assert "a and b trade off" in repr(fit)
 
 
+def test_a_ridge_that_ends_on_a_bound_is_no_peak():
+    def log_likelihood(p, _):
+        return -0.5 * ((p["a"] * p["b"] - 3) / 0.1) ** 2 - 0.1 * p["a"] - 2 * p["c"] ** 2
+
+    params = {"a": Param(1, 4), "b": Param(0.1, 4), "c": WIDE}
+    fit = fit_once(log_likelihood, params, start={"a": 1, "b": 3, "c": 0})
+    assert fit.summary()["note"].tolist() == ["on a bound", "trades off", ""]
+    assert "a and b trade off" in repr(fit)
+
+
 def test_each_kind_of_unsound_error_is_marked():
     def log_likelihood(p, _):
         plateau = p["plateau"] ** 2 / (1 + p["plateau"] ** 2)

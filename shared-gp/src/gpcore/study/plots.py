@@ -94,8 +94,8 @@ def by_group(
         panel.set_axisbelow(True)
     if caption and ax is None:
         lines = {line.get_label(): line for panel in axes for line in panel.get_legend_handles_labels()[0]}
-        placing = SMALL_LEGEND | {"loc": "outside upper center", "ncols": min(len(axes), MAX_COLUMNS)}
-        figure.legend(handles=list(lines.values()), **placing)
+        n_columns = min(len(axes), MAX_COLUMNS)
+        figure.legend(handles=lines.values(), loc="outside upper center", ncols=n_columns, **SMALL_LEGEND)
     return figure
 
 

@@ -111,6 +111,18 @@ def measure_curvature(
             rng = np.random.default_rng(job.stream(1))
             quadratic = by_regression(surface, centre, U[held], y[held], noise_sd, rng)
     marks[moving], trade_offs = _loose_parameters(quadratic)
+    names, func_count = np.array(space.names), 0 if exact else N_NOISE_REPEATS
+    sets = [names[moving][members] for members in trade_offs]
+    for index in np.flatnonzero((marks == ON_BOUND) & ~space.integer) if exact else []:
+        inside = _surface(job, x, moving | (np.arange(len(x)) == index))
+        u, value = _off_the_bound(inside, quadratic, moving[:index].sum(), space.standardized(x)[index], peak)
+        partners = _reaches_further(quadratic, u[None], np.array([peak - value]), np.inf) & (
+            marks[moving] == ""
+        )
+        if partners.any():
+            marks[np.flatnonzero(moving)[partners]] = TRADES_OFF
+            sets.append(np.r_[names[[index]], names[moving][partners]])
+        func_count += len(inside.values)
     if exact:
         # Fresh points test the shape, and leave a mirror mode out of it. Known ones test what was held.
         probes, values = _far_probes(surface, quadratic)
@@ -123,16 +135,15 @@ def measure_curvature(
     axes = quadratic.scaled_axes * _slopes(space, x)[moving, None]
     cov[np.ix_(moving, moving)] = axes @ axes.T
     cov[marks != ""] = cov[:, marks != ""] = np.nan
-    names = np.array(space.names)[moving]
     return Curvature(
         cov,
         tuple(marks),
         space.logarithmic,
         axes=_guiding_axes(smooth, moving) if smooth and not space.integer.any() else None,
-        trade_offs=tuple(tuple(names[members].tolist()) for members in trade_offs),
+        trade_offs=tuple(tuple(members.tolist()) for members in sets),
         relative_error=float(quadratic.errors[quadratic.firm].max(initial=0) / 2),
         rise=float(np.nanmax([peak, *surface.values.values()]) - peak) if exact else 0.0,
-        func_count=len(surface.values) + (0 if exact else N_NOISE_REPEATS),
+        func_count=func_count + len(surface.values),
     )
 
 
@@ -147,6 +158,39 @@ def _surface(job: Job, x: Array, moving: Array) -> Surface:
         return objective.evaluate(point)[0] + float(space.log_prior(point))
 
     return Surface(score, space.lower[moving], space.upper[moving])
+
+
+def _off_the_bound(
+    surface: Surface, quadratic: Quadratic, place: int, bound: float, peak: float
+) -> tuple[Array, float]:
+    """Move a parameter off its bound, and return where the others then go and the score there.
+
+    A ridge that ends on a bound looks like a peak while that parameter is held. ``surface`` has it as the
+    coordinate at ``place``. It moves until that costs as much as three standard errors would.
+    """
+    start, axis = np.insert(quadratic.centre, place, bound), np.eye(len(surface.lower))[place]
+    axis = axis if surface.room(start, axis) > surface.room(start, -axis) else -axis
+    length, longest = 0.03, surface.span[place] / 2
+    for _ in range(6):
+        u = start + min(length, longest) * axis
+        root = np.sqrt(2 * np.fmin(max(peak - surface(u), 1e-3), 1e6))
+        if 2.5 < root < 5 or (root < 5 and length >= longest):
+            break
+        length *= 3.5 / root
+    axes = np.insert(quadratic.scaled_axes[:, quadratic.firm], place, 0, axis=0)
+    for _ in range(3):  # Newton steps, for as long as they recover much of the loss.
+        steps = [min(0.01, surface.room(u, column)) for column in axes.T]
+        slopes = [
+            (surface(u + h * column) - surface(u)) / h + h / 2 if h > 0 else 0
+            for h, column in zip(steps, axes.T, strict=True)
+        ]
+        newton = axes @ np.nan_to_num(slopes)
+        moved = u + newton * min(1.0, surface.room(u, newton))
+        gain = surface(moved) - surface(u)
+        u = moved if gain > 0 else u
+        if not gain > max((peak - surface(u)) / 2, 0.1):
+            break
+    return np.delete(u, place), surface(u)
 
 
 def _far_probes(surface: Surface, quadratic: Quadratic) -> tuple[Array, Array]:
