@@ -76,13 +76,13 @@ class Reruns:
         return {subject: prior for subject, prior in priors.items() if subject in needy}
 
     def run(self, priors: Mapping[Subject, GaussianMixture]) -> None:
-        """Run each subject under its prior, with all its earlier evaluations."""
+        """Run each subject under its prior, with its earlier evaluations."""
         self._confirm(list(priors))
         jobs = [
             self._job(
                 subject,
                 [prior.means, prior.chols, subject.known.y, sorted(map(repr, self.options.items()))],
-                partial(run_under, prior, subject.known, self.options),
+                partial(run_under, prior, subject.known_under(prior), self.options),
             )
             for subject, prior in priors.items()
         ]

@@ -22,6 +22,8 @@ from pyvbmc.study.results import Posterior
 from pyvbmc.study.runs import Run
 from pyvbmc.svbmc import StackedPosterior
 
+INHERITED_PER_PARAMETER = 40
+"""More evaluations, far from the population, would mostly slow a rerun down."""
 WIDENING = 1.5
 """A rerun's prior is up to this much wider than the widest plausible population."""
 WIDEST_PRIOR = 2.0
@@ -57,6 +59,17 @@ class Subject:
     def failed(self) -> bool:
         """Whether its last rerun failed, so that it keeps the likelihood of the run before."""
         return bool(self.reruns and self.reruns[-1].error)
+
+    def known_under(self, prior: GaussianMixture) -> Evaluations:
+        """Return the evaluations that are, or were expected to be, the highest under ``prior``.
+
+        Noisy ones are all kept, since choosing among them by their values would bias the run.
+        """
+        if self.first.noise != "exact" or not len(self.known):
+            return self.known
+        Z = self.scale.to_z(self.known.X)
+        heights = np.fmax(self.known.y, self.likelihood.log_value(Z)) + prior.log_pdf(Z)
+        return self.known[np.argsort(-heights)[: INHERITED_PER_PARAMETER * (prior.n_dims + 1)]]
 
     def learn_from_test(self, fresh: Evaluations) -> None:
         """Keep these evaluations for a rerun."""
