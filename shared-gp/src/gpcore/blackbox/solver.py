@@ -103,9 +103,17 @@ class Solver(Saveable, ABC, Generic[EngineT]):
         return self._run.log.evaluations[~np.isnan(self._run.log.y)]
 
     def ask(self, n: int = 1) -> Array:
-        """Return up to ``n`` points to evaluate, shape (m, D). There are none once the run has finished.
+        """Return points to evaluate. They are returned again until :meth:`tell` has their values.
 
-        Points that have been asked for are returned again until :meth:`tell` has their values.
+        Parameters
+        ----------
+        n : int
+            The most points to return, such as the number of workers.
+
+        Returns
+        -------
+        ndarray, shape (m, D)
+            There are none once the run has finished.
         """
         n, log = whole_number("n", n), self._run.log
         if not log.pending and not self._run.finished:
@@ -115,9 +123,14 @@ class Solver(Saveable, ABC, Generic[EngineT]):
         return log.X[[] if self._run.finished else log.pending[:n]]
 
     def tell(self, X: ArrayLike, y: ArrayLike, sd: ArrayLike | None = None) -> None:
-        """Record the values ``y`` at points from :meth:`ask`, with ``sd`` if the target supplies it.
+        """Record values at points from :meth:`ask`, in any order and in any number of calls.
 
-        The points may come in any order and in several calls.
+        Parameters
+        ----------
+        X : array_like, shape (m, D)
+            The points.
+        y, sd : array_like, shape (m,)
+            The target's values, and their SDs if the option ``specify_target_noise`` is on.
         """
         if (sd is not None) != self._target.returns_sd:
             raise ValueError("Pass sd to tell() if the option specify_target_noise is on, and only then.")
