@@ -22,7 +22,7 @@ _CAP_REPEATS = 10  # The sample cap is at least that of this many repeats.
 _PLAN_SLACK = 1.6  # A plan is good for as long as its effort is within this factor of what is needed.
 _BOX_MARGIN = 0.25  # Of its width. So far beyond its box is a plan still trusted.
 _TRUSTED_MATCHES = 4  # A rate that rests on this many matches is half trusted.
-_UNSEEN_CAUTION = 2  # The cost of such responses follows the mean of 1 / p, which is above 1 / the mean of p.
+_UNSEEN_CAUTION = 2  # Rates of unseen responses are cut by this, since the rarest set the cost.
 _LUCK = 1.5  # The factor by which luck alone may move the variance that an estimate finds for itself.
 _RECENT_CALLS = 20
 MAX_DRAWS = 1e12  # Hours for the very fastest simulator.
@@ -105,19 +105,24 @@ class FixedSD:
         alike = [earlier for wanted, earlier in self._recent if wanted == sd]
         self._recent.append((sd, variance))
         typical = sum(alike) / len(alike) if alike else variance
+        if not typical / _LUCK**2 < variance < typical * _LUCK**2:  # The parameters differ, not the luck.
+            return variance
         return min(max(typical, variance / _LUCK), variance * _LUCK)
 
     def _box_with(self, point: Array, plan: Plan) -> tuple[Array, Array]:
-        """Return the last plan's box, grown to hold a point, if that needs a like effort. Else start anew."""
+        """Return the last plan's box, grown to hold a point, where that plan would have served too."""
         last = self._tried
-        if last and last.low.shape == point.shape and _agree(last.plan.block.sum(), plan.block.sum()):
+        if last is None or last.low.shape != point.shape:
+            return point, point
+        # In the cheapest plan, each stream's share of the variance is its share of the draws.
+        variance_ratio = np.average(plan.block / last.plan.block, weights=plan.block)
+        if _agree(variance_ratio, 1) and _agree(last.plan.block.sum(), plan.block.sum()):
             return np.minimum(point, last.low), np.maximum(point, last.high)
         return point, point
 
     def _run(self, sampler: Sampler, plan: Plan) -> Statistic:
-        return Tally(self.streams, sampler, self.weight, np.maximum(plan.matches, _CAP_REPEATS)).complete(
-            plan
-        )
+        tally = Tally(self.streams, sampler, self.weight, np.maximum(plan.matches, _CAP_REPEATS))
+        return tally.complete(plan)
 
     def _plan_by_pilots(self, sampler: Sampler, sd_at: TargetSD) -> Plan:
         streams = self.streams

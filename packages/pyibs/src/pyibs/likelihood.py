@@ -20,8 +20,8 @@ from pyibs._probe import SimulatorError, find_fault
 from pyibs._simulator import Limits, Sampler, takes_rng
 from pyibs._types import Array, Column, Counts, Parameters, Seed, Simulator, Table
 
-_REQUEST_ROWS = 200_000
-_RELAXED_SHARE = 0.05
+_REQUEST_ROWS = 200_000  # The most that the simulator is asked for at once.
+_RELAXED_SHARE = 0.05  # Of the distance from the best value: the SD of `Likelihood.for_search`.
 # The parameters of any one call may hide a dependence between rows, so the probe recurs, ever more rarely.
 _PROBED_CALLS = frozenset({1, 2, *(8**power for power in range(1, 8))})
 

@@ -172,7 +172,35 @@ def smoothing_error(n_trials: int, attempt: Attempt) -> Run:
     }
 
 
+def sharing(attempt: Attempt) -> Run:
+    """The simulated trials for a variance of 1, with shared draws and with each trial drawing alone."""
+    from pyibs import Likelihood
+
+    trials, n_draws = make_trials(300, attempt.seed), []
+
+    def counted(p: Mapping[str, float], rows: Trials, rng: np.random.Generator) -> tuple[Array, Array]:
+        n_draws.append(len(rows["condition"]))
+        return simulate(p, rows, rng)
+
+    def cost(data: Trials, n_calls: int) -> float:
+        likelihood = Likelihood(counted, ["choice", "rt"], 3, tolerance="auto", random_seed=attempt.seed)
+        likelihood(named(TRUTH), data)
+        n_draws.clear()
+        sds = [likelihood(named(TRUTH), data)[1] for _ in range(n_calls)]
+        return float(np.mean(np.square(sds)) * sum(n_draws) / n_calls)
+
+    shared, alone = cost(trials, 40), cost({**trials, "trial": np.arange(300.0)}, 2)
+    return {"gain": alone / shared, "shared": shared, "alone": alone}
+
+
 SUITES = {
+    "shared_windows": Suite(
+        "IBS: sharing draws between response times",
+        experiment("gain", "shared", "alone", succeeded=lambda run: run["gain"] > 20),
+        {"diffusion": lambda: sharing},
+        3,
+        peers=(),
+    ),
     "diffusion": Suite(
         "A diffusion model from its Euler simulator",
         experiment(
