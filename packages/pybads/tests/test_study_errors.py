@@ -1,6 +1,7 @@
 """Standard errors, intervals for all groups, diagnostics and tables, against independent values."""
 
 import math
+from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -170,6 +171,15 @@ def test_errors_are_saved_and_a_slow_model_is_called_only_on_request(trials, tmp
         Fit.load(tmp_path / "slow").standard_errors  # noqa: B018
     loaded = Fit.load(tmp_path / "slow").attach(by_condition, PARAMS, trials[:4])
     assert errors_of(loaded.compute_errors()) == pytest.approx([0.3], rel=1e-3)
+
+
+def test_stored_errors_and_intervals_open(trials):
+    saved = Path(__file__).parent / "saved"
+    fits = Fits.load(saved / "fits-by-level-2.0.zip")
+    assert errors_of(fits["s2"]) == pytest.approx([0.2, 0.3], rel=1e-3)
+    assert math.isnan(fits.attach(by_condition, PARAMS, trials)["s1"].params["mean"]["easy"])
+    lower, upper = pybads.Intervals.load(saved / "intervals-2.0.zip")["s1", "mean[hard]"]
+    assert upper - lower == pytest.approx(0.6 * Z, abs=0.01)
 
 
 def test_a_changed_model_gives_no_errors_and_does_not_block_saving(tmp_path):
