@@ -41,7 +41,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Stored:
+class Recorded:
     """What a journal holds: the problem, the last packed run, and the evaluations since."""
 
     problem: Mapping[str, object]
@@ -49,7 +49,7 @@ class Stored:
     entries: list[Entry]
 
     @classmethod
-    def read(cls, journal: Journal, kind: str) -> "Stored | None":
+    def read(cls, journal: Journal, kind: str) -> "Recorded | None":
         """Return the content of a journal, or ``None`` if it is new."""
         lines = journal.entries
         last = max((i for i, line in enumerate(lines) if isinstance(line, dict)), default=None)
@@ -59,12 +59,12 @@ class Stored:
         snapshot = storage.loads(data, f"{kind} checkpoint", str(journal.path))
         return cls(snapshot["problem"], snapshot["run"], [Entry(*line) for line in lines[last + 1 :]])
 
-    def with_values(self, convert: Callable[[Array, Array], Array]) -> "Stored":
+    def with_values(self, convert: Callable[[Array, Array], Array]) -> "Recorded":
         """Return the same with each value replaced by ``convert(X, y)``."""
         log = replace(self.run.log, table=self.run.log.table.copy())
         log.y[:] = convert(log.X, log.y)
         entries = [replace(e, y=float(convert(np.array([e.x]), np.array([e.y]))[0])) for e in self.entries]
-        return Stored(self.problem, replace(self.run, log=log), entries)
+        return Recorded(self.problem, replace(self.run, log=log), entries)
 
     def changes(self, problem: Mapping[str, object]) -> list[str]:
         """Return the names of what differs in ``problem``."""
@@ -89,7 +89,7 @@ class Checkpoint:
         entry = Entry(row, run.log.X[row].tolist(), outcome.y, outcome.sd, outcome.seconds, run.n_workers)
         self.journal.append(astuple(entry))
 
-    def refuse_changes(self, stored: Stored, names: list[str]) -> None:
+    def refuse_changes(self, stored: Recorded, names: list[str]) -> None:
         """Raise if any of these changes makes it another problem. A new limit does not."""
         for name in names:
             if name.removeprefix("options['").removesuffix("']") not in LIMITS:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from gpcore.blackbox import verifying
 from gpcore.blackbox.bounds import as_floats
-from gpcore.blackbox.checkpoint import Checkpoint, Entry, Stored, evaluations_in
+from gpcore.blackbox.checkpoint import Checkpoint, Entry, Recorded, evaluations_in
 from gpcore.blackbox.journal import CheckpointError, open_journal
 from gpcore.blackbox.log import EvaluationLog, Evaluations
 from gpcore.blackbox.parallel import Executor, Task, Workers
@@ -325,7 +325,7 @@ class Solver(Saveable, ABC, Generic[EngineT]):
 
     def _resume(self, checkpoint: Checkpoint, verify: bool) -> None:
         """Go on from the checkpoint, unless this object already knows all that it holds."""
-        if stored := Stored.read(checkpoint.journal, self._kind):
+        if stored := Recorded.read(checkpoint.journal, self._kind):
             path, changes = checkpoint.journal.path, stored.changes(checkpoint.problem)
             if self._run.n_set_aside or stored.run.n_set_aside:
                 changes = [name for name in changes if name != "precomputed_evaluations"]
@@ -341,7 +341,7 @@ class Solver(Saveable, ABC, Generic[EngineT]):
         checkpoint.write_snapshot(self._run)
         self._checkpoint = checkpoint
 
-    def _restore(self, stored: Stored, may_replay: bool, verify_since: str | None) -> None:
+    def _restore(self, stored: Recorded, may_replay: bool, verify_since: str | None) -> None:
         own, self._may_replay_noise = self._run, True
         try:
             self._run = unpack_run(stored.run, self._new_engine)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import erfcx
 
 from gpcore.types import Array
-from pybads.tuning.surrogate import Surrogate
+from pybads.tuning.surrogate import LossModel
 
 # A rough maximum serves as well as an exact one, since the local steps refine what it finds.
 N_LEADERS, N_ROUNDS = 3, 3
@@ -26,7 +26,7 @@ def log_expected_improvement(mean: Array, sd: Array, best: float) -> Array:
 
 
 def maximise(
-    surrogate: Surrogate,
+    surrogate: LossModel,
     best: float,
     starts: Array,
     rng: np.random.Generator,
@@ -61,7 +61,7 @@ def _log_discount(sd: Array, noise_sd: float) -> Array:
     return np.log(sd**2 / (total_sd * (total_sd + noise_sd)))
 
 
-def _uphill(surrogate: Surrogate, best: float, U: Array) -> Array:
+def _uphill(surrogate: LossModel, best: float, U: Array) -> Array:
     """Points at each of ``STEP_LENGTHS`` from each row of ``U``, along the gradient of EI."""
     space, posterior = surrogate.space, surrogate.posterior
     mean, variance, wrt_mean, wrt_variance = posterior.predict_with_gradients(space.features(U))

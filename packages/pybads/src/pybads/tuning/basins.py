@@ -5,14 +5,14 @@ from collections.abc import Collection
 import numpy as np
 
 from gpcore.metric import squared_distances
-from pybads.tuning.surrogate import Surrogate
+from pybads.tuning.surrogate import LossModel
 
 LEAST_DISTANCE = 0.05  # A point this near to a better one shares its basin.
 MAX_TESTED = 30  # Worse points than these are too far behind to catch up.
 STOPS = np.array([0.1, 0.3, 0.5, 0.7])  # Where the way to a better point is checked for a hill.
 
 
-def other_basins(surrogate: Surrogate, exhausted: Collection[int]) -> list[tuple[int, float]]:
+def other_basins(surrogate: LossModel, exhausted: Collection[int]) -> list[tuple[int, float]]:
     """Points from which every better one is behind a hill or in another category, best first.
 
     Each comes as its rank in the surrogate, and the distance to the nearest better point of its category.

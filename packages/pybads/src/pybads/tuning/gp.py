@@ -19,7 +19,7 @@ from pybads.tuning.optimizer import History, ModelOptimizer
 from pybads.tuning.polish import Polisher
 from pybads.tuning.problem import OptimizationProblem
 from pybads.tuning.space import Sample
-from pybads.tuning.surrogate import Surrogate, Trainer
+from pybads.tuning.surrogate import LossModel, Trainer
 from pybads.tuning.validation import ValidationError, check_count
 
 PATIENCE = 3  # Observations without progress, after which the search has stalled.
@@ -87,7 +87,7 @@ class GPOptimizer(ModelOptimizer):
         mean, sd = surrogate.predict(u - 0.1 * np.diag(side))
         return side * (mean - 2 * sd > surrogate.fitted[0] + _least_progress(surrogate))
 
-    def _surrogate_for(self, history: History) -> Surrogate:
+    def _surrogate_for(self, history: History) -> LossModel:
         if np.isnan(history.y).all():
             raise ValidationError("There is no model yet: add an observation with a finite loss.")
         if (n := len(history.y)) > self._n_fitted:
@@ -110,7 +110,7 @@ class GPOptimizer(ModelOptimizer):
                 ranked = self._next_step(len(history.y))(surrogate, history)
             return self._anywhere(surrogate, history) if ranked is None else ranked
 
-    def _next_step(self, n_observed: int) -> Callable[[Surrogate, History], Array | None]:
+    def _next_step(self, n_observed: int) -> Callable[[LossModel, History], Array | None]:
         """The steps take turns. Each ranks points, or gives None if it has nothing to offer."""
         if self._stalled:
             steps = [self._other_basin, self._anywhere, self._other_basin, self._along_axes, self._local]
@@ -121,7 +121,7 @@ class GPOptimizer(ModelOptimizer):
         self._turn += 1
         return steps[self._turn % len(steps)]
 
-    def _anywhere(self, surrogate: Surrogate, history: History) -> Array:
+    def _anywhere(self, surrogate: LossModel, history: History) -> Array:
         """Maximise over the whole space, from random points and from near the best ones."""
         starts = [
             self.space.draw(self.number_of_candidates, self.rng),
@@ -132,10 +132,10 @@ class GPOptimizer(ModelOptimizer):
         to_beat = surrogate.fitted[0] - _least_progress(surrogate) * self._stalled
         return maximise(surrogate, to_beat, np.vstack(starts), self.rng)[0]
 
-    def _polish(self, surrogate: Surrogate, history: History) -> Array | None:
+    def _polish(self, surrogate: LossModel, history: History) -> Array | None:
         return self._polisher.propose(history, self.rng) if surrogate.noise_sd < QUIET else None
 
-    def _local(self, surrogate: Surrogate, history: History) -> Array | None:
+    def _local(self, surrogate: LossModel, history: History) -> Array | None:
         """Polish the best point. BADS leaves steps and categories alone, so they get half of the turns."""
         all_continuous = self.space.continuous.all()
         polishing = all_continuous or self.rng.random() < 0.5
@@ -147,7 +147,7 @@ class GPOptimizer(ModelOptimizer):
                 return ranked
         return self._other_basin(surrogate, history)
 
-    def _other_basin(self, surrogate: Surrogate, history: History) -> Array | None:
+    def _other_basin(self, surrogate: LossModel, history: History) -> Array | None:
         """Descend in the best other basin that still promises to catch up."""
         for rank, distance in other_basins(surrogate, self._exhausted)[:2]:
             # The box must not reach over to the better point, or the descent would leave this basin.
@@ -159,14 +159,14 @@ class GPOptimizer(ModelOptimizer):
                 self._exhausted.add(surrogate.rows[rank])
         return None
 
-    def _along_axes(self, surrogate: Surrogate, history: History) -> Array | None:
+    def _along_axes(self, surrogate: LossModel, history: History) -> Array | None:
         """Change one parameter of the best point by a lot: a poll, which the model only puts in order."""
         U = self.space.snap(self.space.neighbours(surrogate.U[:1], self.rng, n_each=60))
         U = U[cdist(U, history.taken, "chebyshev").min(axis=1) > POLL_DISTANCE]
         mean, sd = surrogate.predict(U)
         return U[np.argsort(mean - 3 * sd)] if len(U) else None
 
-    def _around(self, surrogate: Surrogate, rank: int, radius: float) -> tuple[Array, float]:
+    def _around(self, surrogate: LossModel, rank: int, radius: float) -> tuple[Array, float]:
         """Rank points in a box around a fitted one by the gain over it, and return the largest gain too."""
         u, categories = surrogate.U[rank], np.inf if rank == 0 else 0.0  # A basin keeps its categories.
         reach = np.where(self.space.numeric, np.maximum(radius, 1.5 * self.space.cell), categories)
@@ -180,6 +180,6 @@ class GPOptimizer(ModelOptimizer):
         return u + self.space.numeric * sizes * self.rng.standard_normal((n, self.space.D))
 
 
-def _least_progress(surrogate: Surrogate) -> float:
+def _least_progress(surrogate: LossModel) -> float:
     """A smaller gain than this is none, or may be luck."""
     return max(LEAST_PROGRESS, 0.5 * surrogate.noise_sd)

@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri
 from gpcore.types import Array, Seed
 from pybads.tuning.optimizer import History, ModelOptimizer
 from pybads.tuning.problem import OptimizationProblem
-from pybads.tuning.space import Space
+from pybads.tuning.space import SearchSpace
 from pybads.tuning.validation import ValidationError, check_count, check_number
 
 SWITCH = 0.4  # The chance that a kernel draws a categorical value afresh.
@@ -28,7 +28,7 @@ class ParzenDensity:
     choice, or with probability ``width`` draws one afresh.
     """
 
-    space: Space
+    space: SearchSpace
     centres: Array  # (n, D)
     weights: Array  # (n,), summing to 1
     width: Array  # (D,)

@@ -5,7 +5,7 @@ import numpy as np
 from gpcore.types import Array
 from pybads.search import Domain, TrustRegion
 from pybads.tuning.optimizer import ROUNDING, History
-from pybads.tuning.space import SAME, Space
+from pybads.tuning.space import SAME, SearchSpace
 from pybads.tuning.surrogate import typical_gap
 
 RADIUS = 0.4  # The largest, a fifth of each range: longer moves are for the global steps.
@@ -17,7 +17,7 @@ LARGE_GAIN, SMALL_GAIN, LEAST_GAIN = 3e-5, 3e-6, 1e-7
 class Polisher:
     """A trust region that follows the best point. Like BADS, it works in [-1, 1] on each axis."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: SearchSpace) -> None:
         self.space, self.free = space, space.continuous
         self.D = int(self.free.sum())
         self.region = TrustRegion.start(max(self.D, 1), RADIUS)

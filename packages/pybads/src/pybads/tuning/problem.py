@@ -13,7 +13,7 @@ import numpy as np
 
 from gpcore.types import Array
 from pybads.tuning.parameter import Parameter
-from pybads.tuning.space import Sample, Space
+from pybads.tuning.space import Sample, SearchSpace
 from pybads.tuning.validation import (
     Json,
     ValidationError,
@@ -100,7 +100,7 @@ class OptimizationProblem:
                 "For dicts, use OptimizationProblem.from_list."
             )
         _refuse_repeats("parameter name", [p.name for p in self.parameters])
-        self.space = Space(self.parameters)
+        self.space = SearchSpace(self.parameters)
         self.observations: list[Observation] = []
 
     @classmethod

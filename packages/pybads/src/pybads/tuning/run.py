@@ -24,7 +24,7 @@ from pybads.tuning.gp import GPOptimizer
 from pybads.tuning.optimizer import BaseOptimizer, RandomOptimizer
 from pybads.tuning.parzen import ParzenEstimator
 from pybads.tuning.problem import Observation, OptimizationProblem, logger, read_loss
-from pybads.tuning.space import Sample, Space
+from pybads.tuning.space import Sample, SearchSpace
 from pybads.tuning.validation import Json, advise, check_count, located
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def _class_of(optimizer_type: object) -> type[BaseOptimizer]:
 class _Loss(Target):
     """Calls with keywords. A loss that is not finite is a result, and only an exception is an error."""
 
-    space: Space
+    space: SearchSpace
 
     def __call__(self, X: Array) -> list[Outcome]:
         sample, start = self.space.decode(X[0]), time.perf_counter()

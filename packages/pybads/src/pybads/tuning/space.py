@@ -24,7 +24,7 @@ MAX_LISTED = 100_000  # A space of up to this many points can be listed, to find
 SAME = 1e-9  # Coordinates this near to each other differ only by rounding.
 
 
-class Space:
+class SearchSpace:
     """Converts between samples, codes, coordinates and a GP's features, and draws points."""
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:

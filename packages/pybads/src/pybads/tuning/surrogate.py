@@ -14,7 +14,7 @@ from gpcore.likelihood import MarginalLikelihood
 from gpcore.priors import Prior
 from gpcore.types import Array
 from pybads.tuning.optimizer import History
-from pybads.tuning.space import Space
+from pybads.tuning.space import SearchSpace
 
 MAX_POINTS = 200  # Keeps the cost of a suggestion level in a long search.
 KNEES = np.geomspace(0.1, 30, 9)  # From nearly logarithmic to nearly linear.
@@ -26,10 +26,10 @@ WARM_STEPS, COLD_STEPS = 4, 20
 
 
 @dataclass(frozen=True, eq=False)
-class Surrogate:
+class LossModel:
     """The GP at one moment."""
 
-    space: Space
+    space: SearchSpace
     posterior: gpcore.Posterior
     rows: Array  # The rows of the history that it was given and that have a loss, best first.
     U: Array  # Their coordinates.
@@ -45,7 +45,7 @@ class Surrogate:
         mean, variance = self.posterior.predict(self.space.features(U))
         return mean, np.sqrt(variance)
 
-    def believing(self, pending: Array) -> "Surrogate":
+    def believing(self, pending: Array) -> "LossModel":
         """The GP as if the pending points had given what it predicts, though nothing below the best."""
         if not len(pending):
             return self
@@ -58,7 +58,7 @@ class Surrogate:
 class Trainer:
     """Keeps the hyperparameters, and moves them a few steps whenever the history has grown enough."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: SearchSpace) -> None:
         self.space = space
         axes = space.feature_axes
         # Length scales grow with the distances between points, and categories start out much alike.
@@ -73,7 +73,7 @@ class Trainer:
         self.knee = 1.0
         self.n_trained = 0
 
-    def fit(self, history: History) -> Surrogate:
+    def fit(self, history: History) -> LossModel:
         n, rows, typical = len(history.y), _rows_to_use(history.y), typical_gap(history.y)
         X, weight = self.space.features(history.U[rows]), history.weight[rows]
         gaps = np.minimum(history.y[rows] - np.nanmin(history.y), LARGEST_GAP * typical) / typical
@@ -93,7 +93,7 @@ class Trainer:
         fitted = data.y - self.model.total_noise_var(data.noise_var) * posterior.weights
         order = known[np.argsort(fitted[known], kind="stable")]
         unit = typical * (self.knee + gaps[order[0]]) * self._warped(gaps).std()
-        return Surrogate(self.space, posterior, rows[order], history.U[rows[order]], fitted[order], unit)
+        return LossModel(self.space, posterior, rows[order], history.U[rows[order]], fitted[order], unit)
 
     def _warped(self, gaps: Array) -> Array:
         return np.log(self.knee + np.nan_to_num(gaps, nan=max(np.nanmax(gaps), 1.0)))
