@@ -31,6 +31,7 @@ _RISE = 4.0  # A height that noise alone does not explain.
 
 def measure_noise(state: State, context: Context) -> Step:
     """Take the noise SD from the target or the user, or else replicate the best point to measure it."""
+    state.n_restarts_left = 0  # With noise, the same evaluations buy more in smoothing.
     state.noise.noise_sd = context.supplied_sd or context.settings.noise_size
     if state.noise.noise_sd:
         return begin_descent(state, context)

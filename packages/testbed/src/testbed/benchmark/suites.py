@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from testbed.benchmark import experiments, model_checks, pooling, response_times, studies, tuning, wide, width
+from testbed.benchmark import (
+    experiments,
+    model_checks,
+    pooling,
+    posteriors,
+    response_times,
+    studies,
+    tuning,
+    wide,
+    width,
+)
 from testbed.benchmark.estimating import ESTIMATOR
 from testbed.benchmark.inferring import POSTERIOR
 from testbed.benchmark.minimizing import EXACT, NOISY
@@ -165,6 +175,7 @@ SUITES = {
     **wide.SUITES,
     **tuning.SUITES,
     **width.SUITES,
+    **posteriors.SUITES,
     **response_times.SUITES,
     **{name: replace(suite, on_request=True) for name, suite in pooling.SUITES.items()},
     "pipeline": Suite(
