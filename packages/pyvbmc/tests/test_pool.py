@@ -152,6 +152,12 @@ def test_faulty_covariates_are_named(posteriors, subjects, change, message):
         pyvbmc.pool(posteriors, covariates=change(subjects[["group", "age"]]))
 
 
+def test_row_numbers_are_not_taken_for_subjects(posteriors, subjects):
+    from_one = {i: posteriors[label] for i, label in enumerate(subjects.index[:5], start=1)}
+    with pytest.raises(ValueError, match="which row is which subject"):
+        pyvbmc.pool(from_one, covariates=subjects[["age"]].reset_index(drop=True))
+
+
 def test_covariates_in_any_order_or_form_give_the_same_result(posteriors, subjects, population):
     import polars as pl
 

@@ -1,7 +1,7 @@
 """From a table of the subjects' covariates to the columns of a design matrix."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -51,12 +51,15 @@ class Covariate:
 
 
 def read_covariates(
-    table: tables.Table, by: tuple[Hashable, ...], labels: Sequence[Label]
+    table: tables.Table, by: tuple[Hashable, ...], labels: Sequence[Label], everyone: Collection[Label]
 ) -> tuple[list[Covariate], Array]:
-    """Return the covariates, and the design: a row for each subject, of 1 and then their terms."""
+    """Return the covariates, and the design: a row for each subject, of 1 and then their terms.
+
+    ``everyone`` also has the subjects whose runs failed, and which are not among ``labels``.
+    """
     if table is None:
         return [], np.ones((len(labels), 1))
-    rows = _rows_of(as_frame(table), by, labels)
+    rows = _rows_of(_by_subject(as_frame(table), by, everyone), labels)
     columns = [_tidy(str(name), column) for name, column in rows.items()]
     covariates = [_describe(column) for column in columns]
     design = np.ones((len(labels), 1))
@@ -96,19 +99,24 @@ def as_frame(table: tables.Table) -> "pd.DataFrame":
     return frame
 
 
-def _rows_of(frame: "pd.DataFrame", by: tuple[Hashable, ...], labels: Sequence[Label]) -> "pd.DataFrame":
-    """Return each subject's row. The labels are in the columns of ``by``, or else in the index."""
-    import pandas as pd
-
+def _by_subject(frame: "pd.DataFrame", by: tuple[Hashable, ...], labels: Collection[Label]) -> "pd.DataFrame":
+    """Return the table indexed by subject. The labels are in the columns of ``by``, or else in the index."""
     if by and all(name in frame.columns for name in by):
-        frame = frame.set_index(list(by))
-    elif len(by) > 1 and set(frame.index.names) == set(by):
-        frame = frame.reorder_levels(list(by))
-    elif isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
+        return frame.set_index(list(by))
+    if len(by) > 1 and set(frame.index.names) == set(by):
+        return frame.reorder_levels(list(by))
+    # An unnamed index of integers may only number the rows, which would shift the subjects in silence.
+    if frame.index.name is None and frame.index.dtype.kind == "i" and set(frame.index) != set(labels):
+        unmatched = [label for label in labels if label not in frame.index]
         raise ValueError(
-            "covariates does not say which row is which subject. Index it by the subjects' labels"
-            + (f", or keep the column {listing(by)} in it." if by else ".")
+            "covariates does not say which row is which subject"
+            + (f", and has no row for {listing(unmatched)}" if unmatched else "")
+            + ". Give it the subjects' labels as a named index, or keep the column that by named."
         )
+    return frame
+
+
+def _rows_of(frame: "pd.DataFrame", labels: Sequence[Label]) -> "pd.DataFrame":
     found = [plain_label(label) for label in frame.index]
     counts = Counter(found)
     if absent := [label for label in labels if not counts[label]]:

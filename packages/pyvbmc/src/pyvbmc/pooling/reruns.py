@@ -97,7 +97,7 @@ class Reruns:
             n = LEAST_TESTS + TESTS_PER_PARAMETER * posterior.n_dims
             X = subject.scale.from_z(posterior.sample(n, self.rng, balanced=True)[0])
             jobs.append(self._job(subject, [X], partial(_evaluate, X)))
-        for subject, run in zip(expected, self.study.run(jobs), strict=True):
+        for subject, run in zip(expected, self.study.run(jobs, count=True), strict=True):
             fresh = run.evaluations
             subject.learn_from_test(fresh)
             errors = fresh.y - subject.likelihood.log_value(subject.scale.to_z(fresh.X))

@@ -99,7 +99,8 @@ def pool(
     everyone, options = checked_posteriors(posteriors), solver_options(options)
     max_reruns = whole_number("max_reruns", max_reruns, least=0)
     usable = Posteriors({label: one for label, one in everyone.items() if not one.error})
-    described, design = read_covariates(covariates, next(iter(usable.values())).by, list(usable))
+    by = next(iter(usable.values())).by
+    described, design = read_covariates(covariates, by, list(usable), everyone)
     model = make_model(usable.names, described, effects, shared, correlated)
     hierarchy = Hierarchy(model, Hyperprior(model, hyperpriors or {}), design)
     with open_study("pool", seed, n_jobs, executor, progress, checkpoint, {}, verify) as study:

@@ -23,7 +23,7 @@ N_SUPERCHAINS = 4
 """Short chains are judged, and exported, in this many groups (Margossian et al., 2024)."""
 N_KEPT = 32
 """The draws that are kept of each chain in a stage, which has a multiple of this many steps."""
-THINNINGS = (1, 1, 2, 4, 8, 16, 32, 64)
+THINNINGS = (1, 1, 2, 4, 8, 16, 32, 64, 128, 256)
 LEAST_ESS, GREATEST_R_HAT = 1000, 1.01
 N_IMPORTANCE_DRAWS = 2000
 DRAWS_PER_ENTRY = 10

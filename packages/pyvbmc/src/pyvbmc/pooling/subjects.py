@@ -152,7 +152,7 @@ def prior_scale(posterior: Posterior) -> PriorScale:
 def shrunk_posterior(first: Posterior, **found: Any) -> ShrunkPosterior:
     """Return a pooled result for the same model and data as ``first``."""
     origin = {field.name: getattr(first, field.name) for field in fields(Result) if field.init}
-    shrunk = ShrunkPosterior(runs=(), **origin | found)
+    shrunk = ShrunkPosterior(**origin | found)
     shrunk._problem = first._problem
     return shrunk
 

@@ -1,6 +1,5 @@
 """What ``infer`` returns."""
 
-import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -22,9 +21,8 @@ from gpcore.types import Array, Seed
 from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.study.checking import Check, check
 from pyvbmc.study.loo import LeavesOneOut
-from pyvbmc.study.runs import Run
 from pyvbmc.study.slices import Slice, sample
-from pyvbmc.svbmc import StackedPosterior
+from pyvbmc.study.stacking import Stacked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,25 +41,10 @@ def rounding(columns: Mapping[str, Array]) -> dict[Label, Label]:
 
 @record("pyvbmc.study.Posterior")
 @dataclass(eq=False, repr=False, kw_only=True)
-class Posterior(Predicts, LeavesOneOut, Result):
+class Posterior(Predicts, LeavesOneOut, Result, Stacked):
     """One group's posterior and evidence. If it failed, its numbers are NaN and ``error`` says why."""
 
     _kind: ClassVar[str] = "study of posteriors"
-
-    runs: Sequence[Run]
-    """The runs of VBMC over all free parameters."""
-    stack: StackedPosterior | None = None
-    """The stacked runs, as a density over the free parameters before any rounding or wrapping."""
-    slices: Sequence[Slice] = ()
-    """If the data pin integers to a few values, the posterior at each. These then supersede ``stack``."""
-    log_evidence: float = math.nan
-    """The log marginal likelihood."""
-    log_evidence_sd: float = math.nan
-    """Its error: the runs' own, or their scatter if that is larger."""
-    converged: bool = False
-    """Whether any run converged. If so, only those that did are stacked."""
-    runs_agree: bool = True
-    """Whether all runs that finished found the same posterior and evidence."""
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
         """Return independent draws.
