@@ -11,7 +11,14 @@ from gpcore.study.params import Space, nearest_turn
 from gpcore.study.plots import Z95
 from gpcore.study.runner import Job
 from gpcore.types import Array
-from pybads.study.quadratics import Quadratic, Surface, by_differences, by_regression
+from pybads.study.quadratics import (
+    Quadratic,
+    Surface,
+    by_differences,
+    by_regression,
+    regained,
+    stepped_inwards,
+)
 
 FINE = {"step": 0.01, "tolerance": 0.02}
 COARSE = {"step": 0.3, "tolerance": 0.1}
@@ -111,25 +118,20 @@ def measure_curvature(
             rng = np.random.default_rng(job.stream(1))
             quadratic = by_regression(surface, centre, U[held], y[held], noise_sd, rng)
     marks[moving], trade_offs = _loose_parameters(quadratic)
-    names, func_count = np.array(space.names), 0 if exact else N_NOISE_REPEATS
-    sets = [names[moving][members] for members in trade_offs]
-    for index in np.flatnonzero((marks == ON_BOUND) & ~space.integer) if exact else []:
-        inside = _surface(job, x, moving | (np.arange(len(x)) == index))
-        u, value = _off_the_bound(inside, quadratic, moving[:index].sum(), space.standardized(x)[index], peak)
-        partners = _reaches_further(quadratic, u[None], np.array([peak - value]), np.inf) & (
-            marks[moving] == ""
-        )
-        if partners.any():
-            marks[np.flatnonzero(moving)[partners]] = TRADES_OFF
-            sets.append(np.r_[names[[index]], names[moving][partners]])
-        func_count += len(inside.values)
+    sets = [np.flatnonzero(moving)[members] for members in trade_offs]
+    n_other_calls = 0 if exact else N_NOISE_REPEATS
     if exact:
-        # Fresh points test the shape, and leave a mirror mode out of it. Known ones test what was held.
+        for index in np.flatnonzero((marks == ON_BOUND) & ~space.integer):
+            partners, n_calls = _partners_off_the_bound(job, best, moving, quadratic, index)
+            n_other_calls += n_calls
+            if len(partners := partners[marks[partners] == ""]):
+                marks[partners] = TRADES_OFF
+                sets.append(np.r_[index, partners])
+        # Fresh probes replace the known points, which may lie at a mirror image of this peak. Only those
+        # that move a held parameter stay, since no probe does.
         probes, values = _far_probes(surface, quadratic)
         U, y = np.vstack([probes, U[~held]]), np.r_[values, y[~held]]
-    understated = _reaches_further(
-        quadratic, U, peak - y + LUCK_SDS * noise_sd, np.inf if exact else SAME_PEAK
-    ) & (marks[moving] == "")
+    understated = _reaches_further(quadratic, U, peak - y, noise_sd) & (marks[moving] == "")
     marks[np.flatnonzero(moving)[understated]] = NOT_QUADRATIC
 
     axes = quadratic.scaled_axes * _slopes(space, x)[moving, None]
@@ -140,10 +142,10 @@ def measure_curvature(
         tuple(marks),
         space.logarithmic,
         axes=_guiding_axes(smooth, moving) if smooth and not space.integer.any() else None,
-        trade_offs=tuple(tuple(members.tolist()) for members in sets),
+        trade_offs=tuple(tuple(space.names[i] for i in members) for members in sets),
         relative_error=float(quadratic.errors[quadratic.firm].max(initial=0) / 2),
         rise=float(np.nanmax([peak, *surface.values.values()]) - peak) if exact else 0.0,
-        func_count=func_count + len(surface.values),
+        func_count=n_other_calls + len(surface.values),
     )
 
 
@@ -160,37 +162,22 @@ def _surface(job: Job, x: Array, moving: Array) -> Surface:
     return Surface(score, space.lower[moving], space.upper[moving])
 
 
-def _off_the_bound(
-    surface: Surface, quadratic: Quadratic, place: int, bound: float, peak: float
-) -> tuple[Array, float]:
-    """Move a parameter off its bound, and return where the others then go and the score there.
+def _partners_off_the_bound(
+    job: Job, best: Evaluations, moving: Array, quadratic: Quadratic, index: np.integer
+) -> tuple[Array, int]:
+    """Return the parameters that can make up for moving one off its bound, and the calls that this took.
 
-    A ridge that ends on a bound looks like a peak while that parameter is held. ``surface`` has it as the
-    coordinate at ``place``. It moves until that costs as much as three standard errors would.
+    A ridge that ends on a bound looks like a peak while that parameter is held. So it moves inwards until
+    that costs as much as a few standard errors would, and the others then follow it.
     """
-    start, axis = np.insert(quadratic.centre, place, bound), np.eye(len(surface.lower))[place]
-    axis = axis if surface.room(start, axis) > surface.room(start, -axis) else -axis
-    length, longest = 0.03, surface.span[place] / 2
-    for _ in range(6):
-        u = start + min(length, longest) * axis
-        root = np.sqrt(2 * np.fmin(max(peak - surface(u), 1e-3), 1e6))
-        if 2.5 < root < 5 or (root < 5 and length >= longest):
-            break
-        length *= 3.5 / root
+    space, x = job.problem.space, best.X[0]
+    surface = _surface(job, x, moving | (np.arange(len(x)) == index))
+    peak, place = float(best.y[0] + space.log_prior(x)), int(moving[:index].sum())
+    start = np.insert(quadratic.centre, place, space.standardized(x)[index])
     axes = np.insert(quadratic.scaled_axes[:, quadratic.firm], place, 0, axis=0)
-    for _ in range(3):  # Newton steps, for as long as they recover much of the loss.
-        steps = [min(0.01, surface.room(u, column)) for column in axes.T]
-        slopes = [
-            (surface(u + h * column) - surface(u)) / h + h / 2 if h > 0 else 0
-            for h, column in zip(steps, axes.T, strict=True)
-        ]
-        newton = axes @ np.nan_to_num(slopes)
-        moved = u + newton * min(1.0, surface.room(u, newton))
-        gain = surface(moved) - surface(u)
-        u = moved if gain > 0 else u
-        if not gain > max((peak - surface(u)) / 2, 0.1):
-            break
-    return np.delete(u, place), surface(u)
+    u = regained(surface, stepped_inwards(surface, start, place, peak), axes, peak)
+    follows = _reaches_further(quadratic, np.delete(u, place)[None], np.array([peak - surface(u)]))
+    return np.flatnonzero(moving)[follows], len(surface.values)
 
 
 def _far_probes(surface: Surface, quadratic: Quadratic) -> tuple[Array, Array]:
@@ -203,12 +190,16 @@ def _far_probes(surface: Surface, quadratic: Quadratic) -> tuple[Array, Array]:
     return np.reshape(probes, (-1, len(centre))), np.array([surface(u) for u in probes])
 
 
-def _reaches_further(quadratic: Quadratic, U: Array, drops: Array, limit: float) -> Array:
-    """Return the parameters for which a point within the true 95% interval lies far outside the error's."""
+def _reaches_further(quadratic: Quadratic, U: Array, drops: Array, noise_sd: float = 0.0) -> Array:
+    """Return the parameters for which a point within the true 95% interval lies far outside the error's.
+
+    With noise, the point must be so far out that no luck could have lifted it into the interval.
+    """
     distances = np.abs(U - quadratic.centre) / np.linalg.norm(quadratic.scaled_axes, axis=1)
     roots = np.sqrt(2 * np.maximum(drops, 0))[:, None]
-    too_far = (roots < Z95) & (distances > np.maximum(Z95, MAX_WIDENING * roots))
-    return too_far[distances.max(axis=1) < limit].any(axis=0)
+    beyond_luck = np.sqrt(Z95**2 + 2 * LUCK_SDS * noise_sd)
+    too_far = (roots < Z95) & (distances > np.maximum(beyond_luck, MAX_WIDENING * roots))
+    return too_far[distances.max(axis=1) < (SAME_PEAK if noise_sd else np.inf)].any(axis=0)
 
 
 def _loose_parameters(quadratic: Quadratic) -> tuple[Array, list[Array]]:

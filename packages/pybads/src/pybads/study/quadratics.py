@@ -171,6 +171,37 @@ def _step_lengths(surface: Surface, centre: Array, axes: Array, step: float, bef
     return np.where(np.abs(np.log2(lengths / before)) < 1, before / 2.5, lengths)
 
 
+def stepped_inwards(surface: Surface, start: Array, index: int, peak: float) -> Array:
+    """Move one coordinate off its bound, by about 3.5 standard errors or else half its range."""
+    axis = np.eye(len(start))[index]
+    axis = axis if surface.room(start, axis) > surface.room(start, -axis) else -axis
+    length, longest = 0.03, surface.span[index] / 2
+    for _ in range(6):
+        u = start + min(length, longest) * axis
+        n_errors = np.sqrt(2 * np.fmin(max(peak - surface(u), 1e-3), 1e6))
+        if n_errors < 5 and (n_errors > 2.5 or length >= longest):
+            break
+        length *= 3.5 / n_errors
+    return u
+
+
+def regained(surface: Surface, u: Array, axes: Array, peak: float) -> Array:
+    """Take Newton steps along ``axes``, each a standard error long, while they regain much of the peak."""
+
+    def slope(axis: Array) -> float:
+        step = min(0.01, surface.room(u, axis))
+        return (surface(u + step * axis) - surface(u)) / step + step / 2 if step > 0 else 0.0
+
+    for _ in range(3):
+        newton = axes @ np.nan_to_num([slope(axis) for axis in axes.T], posinf=0, neginf=0)
+        moved = u + newton * min(1.0, surface.room(u, newton))
+        gain = surface(moved) - surface(u)
+        u = moved if gain > 0 else u
+        if not gain > max((peak - surface(u)) / 2, 0.1):
+            break
+    return u
+
+
 def by_regression(
     surface: Surface, centre: Array, U: Array, y: Array, noise_sd: float, rng: np.random.Generator
 ) -> Quadratic:

@@ -357,7 +357,7 @@ def _error_notes(fits: Sequence[Fit]) -> list[str]:
         notes.append("A parameter on a bound has no standard error, and the others' errors take it as fixed.")
     if worst := max((curvature.relative_error for curvature in curvatures), default=0):
         notes.append(
-            f"The standard errors come from noisy or rough values, and are uncertain by {worst:.0%}."
+            f"The standard errors are approximate: noise or roughness alone moves them by {worst:.0%}."
         )
     return notes
 
