@@ -60,12 +60,12 @@ class Reruns:
         needy, untested = set(), {}
         for subject, prior in priors.items():
             expected = subject.likelihood.posterior(*prior.moments())
+            subject.novelty = novelty(expected, subject.latest, len(priors), self.rng)
             if subject.trusted and novelty(expected, subject.trusted, len(priors), self.rng) < 1:
                 continue
-            distance = novelty(expected, subject.latest, len(priors), self.rng)
             if self.may_evaluate and subject.testable:
-                untested[subject] = expected, TOLERANCE / (1 + distance)
-            elif distance > 1:
+                untested[subject] = expected, TOLERANCE / (1 + subject.novelty)
+            elif subject.novelty > 1:
                 needy.add(subject)
         misfits = self._test({subject: expected for subject, (expected, _) in untested.items()})
         for (subject, (expected, tolerance)), misfit in zip(untested.items(), misfits, strict=True):

@@ -24,6 +24,8 @@ from pyvbmc.svbmc import StackedPosterior
 
 INHERITED_PER_PARAMETER = 40
 """More evaluations, far from the population, would mostly slow a rerun down."""
+MIXTURE_ERROR = 0.015
+"""The typical error in the log of a mixture's mean density where its run looked. It grows away from there."""
 WIDENING = 1.5
 """A rerun's prior is up to this much wider than the widest plausible population."""
 WIDEST_PRIOR = 2.0
@@ -43,12 +45,18 @@ class Subject:
         self.own = self.latest = mixture_in_z(first.stack.parts, first.stack.run_weights, self.scale, rng)
         n_dims = len(self.columns)
         self.likelihood = Bumps.of_run(self.own, first.log_evidence, np.zeros(n_dims), np.eye(n_dims))
-        self.log_evidence_sd = first.log_evidence_sd
+        self._run_sd = first.log_evidence_sd
+        self.novelty = 0.0  # How far its posterior under the population lies from ``latest``.
         self.trusted: GaussianMixture | None = None  # Where the likelihood was last found to be good.
         inherited = [run.evaluations for run in first.runs if run.evaluations]
         self.known = Evaluations.joined([first.landmark[:0], *inherited])
         self.reruns: list[Run] = []
         self.func_count = 0
+
+    @property
+    def log_evidence_sd(self) -> float:
+        """Its share of the error in the population's evidence: that of its run, and that of the mixture."""
+        return float(np.hypot(self._run_sd, MIXTURE_ERROR * (1 + self.novelty)))
 
     @property
     def testable(self) -> bool:
@@ -84,7 +92,7 @@ class Subject:
             return
         self.latest = self.trusted = mixture_in_z([run.vp], np.ones(1), self.scale, rng)
         self.likelihood = Bumps.of_run(self.latest, run.log_evidence, prior.means[0], prior.chols[0])
-        self.log_evidence_sd, self.known = run.log_evidence_sd, run.evaluations
+        self._run_sd, self.known = run.log_evidence_sd, run.evaluations
 
     def rerun_prior(self, mean: Array, cov: Array, widest_variances: Array) -> GaussianMixture:
         """Return the prior for a further run, given the distribution of a new subject like this one.
