@@ -23,10 +23,11 @@ from gpcore.study.probing import AllowMissing
 from gpcore.study.problem import LogLikelihood, same_values
 from gpcore.study.results import deliver, origin
 from gpcore.study.runner import Job, open_study
-from gpcore.types import Seed
+from gpcore.types import Array, Seed
+from pybads.engine import Ending
 from pybads.study.guesses import GivenStarts, Guess, guesses_for
 from pybads.study.results import Fit, Fits
-from pybads.study.starts import Start, run_start
+from pybads.study.starts import Start, endings_of, knows_basins, n_starts_due, run_start, with_shared_optima
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -219,9 +220,9 @@ class Plan:
         given = {p: (guesses or {}).get(p.label, ()) for p in problems}
         starts: dict[Problem, list[Start]] = {p: [] for p in problems}
         # A round's starts depend only on the rounds before, so the workers cannot change them.
-        while jobs := {p: own for p in problems if (own := self._next_round(p, starts[p], given[p]))}:
+        while jobs := {p: own for p in problems if (own := self._next_round(study, p, starts[p], given[p]))}:
             for problem, results in study.run_each(jobs, count=True).items():
-                starts[problem] += results
+                starts[problem] = with_shared_optima(starts[problem] + results)
         finished = [p for p in problems if not all(start.error for start in starts[p])]
         winners = dict(zip(finished, study.run([self._final(p, starts[p]) for p in finished]), strict=True))
         return [
@@ -229,14 +230,39 @@ class Plan:
             for p, n_obs in zip(problems, counts, strict=True)
         ]
 
-    def _next_round(self, problem: Problem, done: list[Start], guesses: Sequence[Guess]) -> list[Job]:
+    def _next_round(
+        self, study: Study, problem: Problem, done: list[Start], guesses: Sequence[Guess]
+    ) -> list[Job]:
         """Return a group's next starts, or none if it has had enough."""
-        if problem.error or done:
-            return []
-        work = partial(run_start, self.options)
         given = {f"given-{digest(dict(guess.values))[:16]}": guess.values for guess in guesses}
-        own = {f"start-{i}": None if i else problem.x0 for i in range((self.n_starts or 4) - len(given))}
-        return [Job(problem, name, partial(work, x0), keep=True) for name, x0 in (given | own).items()]
+        if problem.error or (done and (self.n_starts or not problem.space.names)):
+            return []
+        if not done:
+            n_own = 1 if self.n_starts is None else self.n_starts - len(given)
+            points = given | {f"start-{i}": None if i else problem.x0 for i in range(n_own)}
+            earlier = None if self.n_starts else ()
+            return [self._start(problem, name, x0, earlier) for name, x0 in points.items()]
+        first = len(done) - len(given)
+        last = first + n_starts_due(done)
+        while study.holds(problem, f"start-{last}"):  # A checkpoint's starts cost nothing, and may be better.
+            last += 1
+        # Each restart is told how many come before it, by endings of which nothing is known yet.
+        known, unknown = endings_of(done), Ending(np.inf)
+        return [
+            self._start(
+                problem, f"start-{i}", None, known + [unknown] * (i - first) if knows_basins(done) else ()
+            )
+            for i in range(first, last)
+        ]
+
+    def _start(
+        self,
+        problem: Problem,
+        name: str,
+        x0: Array | Mapping[str, float] | None,
+        earlier: Sequence[Ending] | None,
+    ) -> Job:
+        return Job(problem, name, partial(run_start, self.options, x0, earlier=earlier), keep=True)
 
     def _final(self, problem: Problem, starts: list[Start]) -> Job:
         """The name holds all that the choice depends on, so that more starts lead to a new choice."""
