@@ -14,8 +14,7 @@ from pybads.search import Domain, Neighbourhood
 
 SAME_VALUE = 0.1
 """Descents that end within this of each other have found equally good minima."""
-_CONTENDER = 10.0  # A new minimum within this of the best shows that there may be a better one.
-_MATCH_FACTOR = 3.0  # A basin explains a value whose height it predicts within this factor.
+_MATCH_FACTOR = 2.0  # A basin explains a value whose height it predicts within this factor.
 _REACHES = (2.2, 1.0)  # Restarts are drawn in turn from boxes this many times as wide as the plausible one.
 _N_CANDIDATES = 10
 _FLAT = 1e-4  # The least curvature, which keeps the widths finite.
@@ -78,6 +77,8 @@ class Patience:
     if_sure: int
     if_in_doubt: int
     most_restarts: int
+    margin: float = 0.0
+    """A new minimum renews the patience if it is the best, or lies within this of the best."""
 
 
 def n_restarts_due(endings: Sequence[Ending], patience: Patience, unit: float = 1.0) -> int:
@@ -86,7 +87,7 @@ def n_restarts_due(endings: Sequence[Ending], patience: Patience, unit: float = 
     n_due, values = patience.if_in_doubt if first.in_doubt else patience.if_sure, [first.value]
     for ending in later:
         is_new = all(abs(ending.value - known) > SAME_VALUE * unit for known in values)
-        is_contender = ending.value < min(values) + _CONTENDER * unit
+        is_contender = ending.value < min(values) + patience.margin * unit
         n_due = patience.if_in_doubt if is_new and is_contender else n_due - 1
         values.append(ending.value)
     return max(min(n_due, patience.most_restarts - len(later)), 0)

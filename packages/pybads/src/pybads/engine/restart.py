@@ -13,7 +13,7 @@ from pybads.engine.state import Context, Step
 from pybads.search import TrustRegion
 
 _WIDE = 0.55  # A standard error beyond this marks a poorly fixed variable. The plausible box is 2 wide.
-_USUAL_COST = 13  # A descent on a nearly quadratic target takes under D (D + this) evaluations.
+_COST_BASE, _COST_PER_AXIS = 25, 9  # On a nearly quadratic target, a descent takes less than these and D**2.
 _FIRST_STEP, _RADIUS = 0.3, 0.6  # Of a restart.
 _PLATEAU_PER_AXIS = 12
 
@@ -27,8 +27,11 @@ def end_descent(state: State, context: Context) -> Step:
     ending = _ending(state, context)
     if state.review is None:
         state.endings.append(ending)
-    elif is_best:  # A descent after a review only improves on the one that was reviewed.
-        state.endings[-1] = replace(ending, start=state.endings[-1].start)
+    else:
+        # This descent refines the one that was reviewed. Only the trend beneath the ripples has a width.
+        reviewed, width = state.endings[-1], np.linalg.norm(state.review.smoother.spread, 2)
+        in_doubt = bool(width > _WIDE)
+        state.endings[-1] = replace(ending if is_best else reviewed, start=reviewed.start, in_doubt=in_doubt)
     state.review = None
     return begin_review(state, context) if needs_review(state, context) else Step("choose_restart")
 
@@ -39,7 +42,7 @@ def _ending(state: State, context: Context) -> Ending:
     if descent.end == "joined":
         return Ending(state.basins[int(np.argmax(descent.n_explained))].value, joined=True, start=start)
     basin = Basin.around(descent.fit(context))
-    is_slow = context.n_rows - descent.n_before > context.D * (context.D + _USUAL_COST)
+    is_slow = context.n_rows - descent.n_before > _COST_BASE + context.D * (_COST_PER_AXIS + context.D)
     in_doubt = is_slow or basin.width(context.domain, state.unit) > _WIDE
     return Ending(descent.value, in_doubt, start=start, basin=basin)
 

@@ -17,8 +17,9 @@ from pybads.engine.state import Context, Step
 from pybads.search import Neighbourhood, TrustRegion
 
 # Gaps above the best value, in tolerances: one that is negligible, a ripple's height, and one that is low.
-_NEGLIGIBLE, _RIPPLE, _LOW = 30, 700, 3000
-_RATIO = 3.5  # Smooth valleys, however curved, seldom rise this many times slower than near their minimum.
+_NEGLIGIBLE, _RIPPLE, _LOW = 300, 700, 10_000
+_RATIO = 3.0  # Smooth valleys, however curved, seldom rise this many times slower than near their minimum.
+_AGAIN = 30  # A gain of this many tolerances since the last review earns another.
 _N_BATCHES = 4
 _MAX_REVIEWS = 3
 _PATCH = 0.3  # Where the next descent starts, as a share of the valley that the review found.
@@ -29,7 +30,7 @@ def needs_review(state: State, context: Context) -> bool:
     descent, reviewed = state.descent, state.reviewed_values
     if not (descent.is_precise and context.settings.search_n_try) or len(reviewed) == _MAX_REVIEWS:
         return False
-    if reviewed and descent.value > reviewed[-1] - _NEGLIGIBLE * state.tol_fun:
+    if reviewed and descent.value > reviewed[-1] - _AGAIN * state.tol_fun:
         return False
     if context.domain.grid is not None or descent.end == "stalled":
         return True

@@ -5,7 +5,7 @@ from pybads.engine.state import Context, Stop
 
 _IDLE_BASE, _IDLE_PER_AXIS = 6, 4  # A descent has stalled after this many evaluations without a gain.
 _QUIET_IF_IMPRECISE = 4  # The steps without an expected gain that end a descent that need not be precise.
-_EXPLAINED_BASE = 2  # This many evaluations in a row, and one for each axis, show that a basin is known.
+_LEAST_EXPLAINED = 3  # A descent has joined a basin that explains D evaluations in a row, and this many.
 
 
 def stop_reason(state: State, context: Context, n_spare: int) -> Stop | None:
@@ -31,7 +31,7 @@ def descent_end(descent: Descent, context: Context) -> End | None:
     has_stalled = descent.n_idle > _IDLE_BASE + _IDLE_PER_AXIS * context.D
     if descent.mesh_size < settings.tol_mesh:
         return "tol_mesh"
-    if max(descent.n_explained, default=0) >= _EXPLAINED_BASE + context.D:
+    if max(descent.n_explained, default=0) >= max(context.D, _LEAST_EXPLAINED):
         return "joined"
     if not descent.is_precise:
         return "stalled" if has_stalled or descent.n_quiet >= _QUIET_IF_IMPRECISE else None

@@ -8,12 +8,13 @@ The constant mean and the amplitude have closed-form estimates, and are profiled
 import math
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpcore.likelihood import MarginalLikelihood
 from gpcore.linalg import add_to_diagonal, whitener
 from gpcore.means import Constant
 from gpcore.metric import Metric
-from gpcore.model import NUGGET, Data, Model, self_distances
+from gpcore.model import NUGGET, Data, Model
 from gpcore.posterior import Posterior
 from gpcore.types import Array
 from pybads.search.shape import KERNEL, LocalShape
@@ -30,7 +31,7 @@ class LocalModel:
         self._unit = float(warped.max()) or 1.0
         warped /= self._unit
         Z, noise = V @ shape.metric.T, math.exp(shape.log_noise)
-        K = KERNEL(self_distances(Z))
+        K = KERNEL(cdist(Z, Z, "sqeuclidean"))
         add_to_diagonal(K, noise + NUGGET)
         fit = MarginalLikelihood.profiled(whitener(K), warped)
         model = Model(KERNEL, Metric(shape.metric), Constant(fit.level), fit.variance, fit.variance * noise)

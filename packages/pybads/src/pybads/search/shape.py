@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpcore.kernels import RationalQuadratic
 from gpcore.likelihood import MarginalLikelihood
 from gpcore.linalg import add_to_diagonal, whitener
 from gpcore.metric import distance_gradient
-from gpcore.model import NUGGET, self_distances
+from gpcore.model import NUGGET
 from gpcore.records import record
 from gpcore.types import Array
 
@@ -26,6 +27,7 @@ _KNEE_SD = 4.0  # The prior SD of the log of the knee over the typical gap.
 _KNEE_RANGE = (-6.0, 8.0)  # The limits of that log.
 _LOG_NOISE_RANGE = (-27.0, -2.0)
 _N_TRIALS, _LARGEST_CHANGE = 5, 2.0  # Steps of an update, and how many prior SDs it may go.
+_LEAST_GAIN = 0.3  # In log posterior density. A step that promises less is not tried.
 _ANISOTROPY_KEPT = 0.96  # At each update. Old directions must be able to fade.
 _SPREAD_RANGE = (0.03, 15.0)  # Of the training points, in length scales.
 _MAX_CONDITION = 1e6
@@ -102,7 +104,7 @@ class ShapeObjective:
         ratios, noise = self._ratios * math.exp(-w[1]), math.exp(self._shape.log_noise + w[0])
         warped, fractions = np.log1p(ratios), ratios / (1 + ratios)  # In units of the knee.
         Z = self._Z @ change.T
-        K, slope = KERNEL.with_slope(self_distances(Z))
+        K, slope = KERNEL.with_slope(cdist(Z, Z, "sqeuclidean"))
         add_to_diagonal(K, noise + NUGGET)
         likelihood = MarginalLikelihood.profiled(whitener(K), warped)
         knee_excess = (self._log_knee + w[1] - self._log_typical) / _KNEE_SD
@@ -157,6 +159,8 @@ def _descend(objective: Callable[[Array], tuple[float, Array]], size: int) -> Ar
         step = step * (pairs[-1][2] / (pairs[-1][1] @ pairs[-1][1]) if pairs else scale)
         for s, y, curvature in pairs:
             step += (alphas.pop() - y @ step / curvature) * s
+        if -(step @ gradient) < _LEAST_GAIN:
+            break
         trial = np.minimum(np.maximum(w + stride * step, -_LARGEST_CHANGE), _LARGEST_CHANGE)
         trial_value, trial_gradient = objective(trial)
         s, y = trial - w, trial_gradient - gradient

@@ -7,12 +7,13 @@ import numpy as np
 from gpcore.posterior import Lookahead
 from gpcore.records import record
 from gpcore.types import Array
+from gpcore.walls import Wall
 from pybads.search.domain import Domain
 from pybads.search.local_model import LocalModel
 from pybads.search.neighbourhood import Neighbourhood
 from pybads.search.shape import LocalShape, learn_shape
 from pybads.search.subproblem import search_ball
-from pybads.search.walls import behind_wall, learn_wall
+from pybads.search.walls import behind_wall
 
 _FIRST_RADIUS, _MAX_RADIUS = 0.8, 2.0
 _KEEP, _GROW = 0.9, 1.4  # After a gain, the radius is at least these multiples of itself and of the step.
@@ -74,7 +75,7 @@ class TrustRegion:
                 self.shape = learn_shape(self.shape, V[rows], gaps)
             self.n_learned = len(y)
         near = nearest[:size]
-        is_open = learn_wall(V[near], blocked[near]) if blocked[near].any() else None
+        is_open = Wall.between(V[near], blocked[near]).is_open if blocked[near].any() else None
         model = LocalModel(self.shape, V[rows], gaps)
         return Neighbourhood(U[best], float(y[best]), self.shape, model, domain, V, is_open)
 

@@ -16,8 +16,8 @@ from pybads.engine.basins import SAME_VALUE, Ending, Patience, n_restarts_due
 from pybads.study.guesses import completed
 
 N_REPEATS_WITHOUT_SEARCH = 10
-PATIENCE = Patience(if_sure=4, if_in_doubt=12, most_restarts=30)
-FULL_RUN_PATIENCE = Patience(if_sure=3, if_in_doubt=4, most_restarts=9)
+PATIENCE = Patience(if_sure=4, if_in_doubt=12, most_restarts=30, margin=10)
+FULL_RUN_PATIENCE = Patience(if_sure=3, if_in_doubt=4, most_restarts=9, margin=10)
 """For starts that cannot be ended early, since the log-likelihood is noisy or no basin is known."""
 NOISY_SAME_VALUE = 0.5
 """Noisy starts that end within this, and two errors, of each other have found equally good optima."""
