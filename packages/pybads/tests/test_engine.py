@@ -92,3 +92,23 @@ def test_a_cluster_of_known_noisy_values_does_not_replace_the_design(seed):
         lambda x: bowl(x) + rng.normal(), X[0], -5, 5, -2, 2, None, options, precomputed_evaluations=known
     )
     assert bowl(bads.optimize().x) < 0.3
+
+
+@SEEDS
+def test_a_long_shallow_ridge_is_followed_to_its_end(seed):
+    """Across the ridge the curvature is 1000. Along it, the whole way from the plausible box gains 0.2."""
+    rotation = np.linalg.qr(np.random.default_rng(seed).normal(size=(5, 5)))[0]
+
+    def ridge(x):
+        along, *across = rotation @ x
+        return 0.0125 * (along - 4) ** 2 + 500 * np.sum(np.square(across))
+
+    assert solve(ridge, np.full(5, 0.5), seed, box=(-5, 5, -1, 1)).fval < 0.02
+
+
+@SEEDS
+def test_a_wide_minimum_is_left_for_a_lower_one_beyond_the_plausible_box(seed):
+    def two_wells(x):
+        return min(0.5 * np.sum(x**2), 2 * np.sum((np.abs(x) - 2) ** 2) - 3)
+
+    assert solve(two_wells, [0.1, 0.1], seed, box=(-5, 5, -1, 1)).fval < -2.99

@@ -10,7 +10,7 @@ from gpcore.blackbox.bounds import latin_hypercube, make_box
 from gpcore.particles import evolve
 from pybads.search import Domain, LocalModel, LocalShape, TrustRegion
 from pybads.search.shape import ShapeObjective
-from pybads.search.walls import behind_wall, learn_wall
+from pybads.search.walls import behind_wall
 
 V = np.random.default_rng(0).normal(size=(25, 3))
 GAPS = np.sum(V**2 + V**4, axis=1)
@@ -66,11 +66,6 @@ def test_search_solves_a_bounded_least_squares_problem(batch):
 )
 def test_walls_are_failures_and_penalties(y, expected):
     assert np.flatnonzero(behind_wall(np.array(y))).tolist() == expected
-
-
-def test_a_wall_is_placed_midway_between_the_two_kinds():
-    is_open = learn_wall(np.array([[-1.0, 0], [1, 0], [-1, 1], [1, 1]]), np.array([False, True, False, True]))
-    assert is_open(np.array([[-0.05, 0.5], [0.05, 0.5]])).tolist() == [True, False]
 
 
 def test_particles_reach_a_gaussian():

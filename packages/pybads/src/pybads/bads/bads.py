@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 import pybads
 from gpcore.blackbox import Box, CheckpointError, FunctionLogger, Run, Solver, Target, new_run, storage
 from gpcore.blackbox.bounds import make_box
+from gpcore.blackbox.parallel import Executor
 from gpcore.blackbox.run import pack_run, unpack_run
 from gpcore.blackbox.sealed import seal
 from gpcore.blackbox.seeds import make_rng
@@ -130,7 +131,7 @@ class BADS(Solver[Engine]):
         checkpoint: storage.PathLike | None = None,
         verify: bool = True,
         n_jobs: int | None = None,
-        executor: Any = None,
+        executor: Executor = None,
     ) -> OptimizeResult:
         """Run to the end. After an exception, Ctrl-C or ``max_time``, calling it again carries on.
 

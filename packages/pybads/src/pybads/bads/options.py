@@ -20,6 +20,7 @@ from gpcore.blackbox.options import (
     variable_names,
     whole_number,
 )
+from gpcore.types import Seed
 from pybads.engine import Settings
 from pybads.engine.state import DEFAULT_TOL_FUN
 
@@ -60,13 +61,13 @@ class Options(OptionMapping):
     """Seconds after which ``optimize`` starts no more evaluations. Calling it again goes on."""
     on_failure: str = "raise"
     """On NaN, infinity or an exception from the target: ``"raise"``, or ``"skip"`` and avoid the region."""
-    random_seed: Any = None
+    random_seed: Seed | float = None
     """An int, a ``SeedSequence`` or a ``Generator``. By default it is drawn from NumPy's global stream."""
     uncertainty_handling: bool | None = None
     """Whether the target is noisy. By default this is tested."""
     specify_target_noise: bool = False
     """Whether the target returns ``(value, sd)``."""
-    noise_size: Any = None
+    noise_size: float | tuple[float, ...] | None = None
     """A first guess at the noise SD, or that and the SD of a prior on its log. By default it is measured."""
     noise_final_samples: int = 10
     """Evaluations at the solution of a noisy target, which give ``fval`` and ``fsd``."""
@@ -85,23 +86,23 @@ class Options(OptionMapping):
     tol_stall_iters: float
     """Stop after this many iterations without a gain. Setting it turns off the earlier stop on evidence."""
     search_n_try: int
-    """Search steps before each poll. Default ``max(D, 3 + D // 2)``."""
+    """Search steps in an iteration. If they gain nothing, a poll follows. Default ``max(D, 3 + D // 2)``."""
     complete_poll: bool = False
     """Try every direction of a poll, even after a gain."""
     accelerate_mesh: bool = True
     """Let the mesh shrink faster when the search does."""
     mesh_overflow_warning: float
-    """Warn after this many polls have succeeded at the coarsest mesh. Default ``2 + D / 2``."""
-    output_fcn: Callable[..., Any] | None = None
+    """Warn after this many gains at the coarsest mesh, far from the plausible box. Default ``2 + D / 2``."""
+    output_fcn: Callable[..., object] | None = None
     """Called as ``output_fcn(x, optim_state, state)`` after each iteration. A true result stops the run."""
     display: str = "iter"
     """``"off"``, ``"notify"``, ``"final"``, ``"iter"`` or ``"full"``."""
     show_tips: bool = True
     """Accepted, without effect."""
-    plot: Any = False
+    plot: object = False
     """Accepted, without effect. :func:`pybads.fit` has plots."""
-    restarts: Any = 0
-    """Accepted, without effect. :func:`pybads.fit` makes several starts."""
+    restarts: object = 0
+    """Accepted, without effect. A run restarts where it has doubts, and :func:`pybads.fit` always."""
 
     @property
     def plain_seed(self) -> int | None:
@@ -114,7 +115,7 @@ class Options(OptionMapping):
         return Limits(max_fun_evals=self.max_fun_evals, max_time=self.max_time, on_failure=self.on_failure)
 
 
-def check_options(given: Mapping[str, Any] | None, n_variables: int) -> tuple[dict[str, Any], list[str]]:
+def check_options(given: Mapping[str, object] | None, n_variables: int) -> tuple[dict[str, Any], list[str]]:
     """Return the options that the user has set, checked, and the warnings that they call for."""
     working, ignored = split_options(given, [f.name for f in fields(Options)], _WITHOUT_EFFECT.split())
     checks = _checks(n_variables)
@@ -166,7 +167,7 @@ def engine_settings(options: Options, chosen: Mapping[str, Any]) -> Settings:
     )
 
 
-def _checks(n_variables: int) -> dict[str, Callable[[str, Any], Any]]:
+def _checks(n_variables: int) -> dict[str, Callable[[str, object], object]]:
     switches = (
         "uncertainty_handling specify_target_noise nonlinear_scaling complete_poll accelerate_mesh show_tips"
     )
@@ -188,20 +189,21 @@ def _checks(n_variables: int) -> dict[str, Callable[[str, Any], Any]]:
     }
 
 
-def _tolerance(name: str, value: Any) -> float:
-    if positive(name, value) > math.e**6:
+def _tolerance(name: str, value: object) -> float:
+    tolerance = positive(name, value)
+    if tolerance > math.e**6:
         raise refuse(name, value, "at most e**6. Rescale the target instead")
-    return float(value)
+    return float(tolerance)
 
 
-def _noise_size(name: str, value: Any) -> float | tuple[float, ...]:
-    sds = [positive(name, item) for item in np.ravel(value).tolist()]
+def _noise_size(name: str, value: object) -> float | tuple[float, ...]:
+    sds = [positive(name, item) for item in np.asarray(value).ravel().tolist()]
     if len(sds) not in (1, 2):
         raise refuse(name, value, "a noise SD, or that and the SD of a prior on its log")
     return sds[0] if len(sds) == 1 else tuple(sds)
 
 
-def _function(name: str, value: Any) -> Any:
+def _function(name: str, value: object) -> object:
     if not callable(value):
         raise refuse(name, value, "a function")
     return value

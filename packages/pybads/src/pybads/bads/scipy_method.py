@@ -1,13 +1,17 @@
 """BADS as a ``method=`` of :func:`scipy.optimize.minimize`."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import optimize
 
 from gpcore.types import Array
+from pybads.bads.history import OptimState
+
+Bounds: TypeAlias = optimize.Bounds | Iterable[Sequence[float | None]] | None
+OneConstraint: TypeAlias = optimize.LinearConstraint | optimize.NonlinearConstraint | dict[str, Any]
 
 _FAR = 1e6  # Bounds this many reaches apart, such as 1e10, stand for none and say nothing of the scale.
 _DECADES = 100  # A lower bound such as 1e-9 means "positive". Its log would make most of the range a plateau.
@@ -22,13 +26,13 @@ _ALIASES = {
 
 def minimize(
     solver: Callable[..., Any],
-    fun: Callable[..., Any],
+    fun: Callable[..., object],
     x0: Array,
     *,
-    args: tuple[Any, ...],
-    bounds: Any,
-    constraints: Any,
-    callback: Callable[..., Any] | None,
+    args: tuple[object, ...],
+    bounds: Bounds,
+    constraints: OneConstraint | Sequence[OneConstraint],
+    callback: Callable[..., object] | None,
     **options: Any,
 ) -> optimize.OptimizeResult:
     """Run ``solver`` on SciPy's arguments. Derivatives are not used."""
@@ -44,7 +48,7 @@ def minimize(
     return optimize.OptimizeResult(result, fun=result.fval, nfev=result.func_count, nit=result.iterations)
 
 
-def _hard_bounds(bounds: Any, D: int) -> tuple[Array, Array]:
+def _hard_bounds(bounds: Bounds, D: int) -> tuple[Array, Array]:
     if bounds is None:
         return np.full(D, -np.inf), np.full(D, np.inf)
     if isinstance(bounds, optimize.Bounds):
@@ -65,12 +69,12 @@ def _plausible_bounds(x0: Array, lb: Array, ub: Array) -> tuple[Array, Array]:
     return np.where(boxed, lb, low), np.where(boxed, ub, high)
 
 
-def _violation(constraints: Any) -> Callable[[Array], Array] | None:
+def _violation(constraints: OneConstraint | Sequence[OneConstraint]) -> Callable[[Array], Array] | None:
     tests = [_as_test(c) for c in (constraints if isinstance(constraints, Sequence) else [constraints]) if c]
     return (lambda X: np.array([not all(test(x) for test in tests) for x in X])) if tests else None
 
 
-def _as_test(constraint: Any) -> Callable[[Array], bool]:
+def _as_test(constraint: OneConstraint) -> Callable[[Array], bool]:
     if isinstance(constraint, dict):
         upper = np.inf if constraint["type"].lower() == "ineq" else 0
         fun, args = constraint["fun"], constraint.get("args", ())
@@ -85,10 +89,10 @@ def _as_test(constraint: Any) -> Callable[[Array], bool]:
     return holds
 
 
-def _as_output_fcn(callback: Callable[..., Any]) -> Callable[[Array, dict[str, Any], str], bool]:
+def _as_output_fcn(callback: Callable[..., object]) -> Callable[[Array, OptimState, str], bool]:
     wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
 
-    def output_fcn(x: Array, optim_state: dict[str, Any], state: str) -> bool:
+    def output_fcn(x: Array, optim_state: OptimState, state: str) -> bool:
         try:
             if state == "iter" and wants_result:
                 callback(intermediate_result=optimize.OptimizeResult(x=x, fun=optim_state["fval"]))

@@ -93,12 +93,12 @@ def n_restarts_due(endings: Sequence[Ending], patience: Patience, unit: float = 
     return max(min(n_due, patience.most_restarts - len(later)), 0)
 
 
-def restart_point(endings: Sequence[Ending], number: int, domain: Domain, rng: np.random.Generator) -> Array:
+def restart_point(endings: Sequence[Ending], domain: Domain, rng: np.random.Generator) -> Array:
     """Return the start (1, D) of a restart, far from where descents have begun or ended; or no point.
 
     Every other one may lie outside the plausible box, since real optima often sit in its far corners.
     """
-    reach = _REACHES[number % len(_REACHES)]
+    reach = _REACHES[(len(endings) - 1) % len(_REACHES)]
     lower, upper = np.maximum(domain.lower, -reach), np.minimum(domain.upper, reach)
     candidates = domain.feasible(rng.uniform(lower, upper, (_N_CANDIDATES, len(lower))))
     visited = [e.start for e in endings if e.start is not None] + [e.basin.u for e in endings if e.basin]

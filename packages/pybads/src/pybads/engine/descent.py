@@ -10,7 +10,7 @@ import numpy as np
 
 from gpcore.types import Array
 from pybads.engine.confirmation import Confirmation
-from pybads.engine.progress import Descent, Poll, State
+from pybads.engine.progress import Descent, End, Poll, State
 from pybads.engine.state import Context, Step
 from pybads.engine.stopping import descent_end
 from pybads.search import Neighbourhood, TrustRegion
@@ -21,6 +21,7 @@ _QUIET_STEPS = 2  # Steps without an expected gain that call for a confirmation.
 # A descent that trails the best counts only gains above this many tolerances, and this share of its lag.
 _TRAILING_TOLERANCES, _TRAILING_SHARE = 30, 0.015
 _FAR_OUTSIDE = 2.0  # Gains beyond this, at the coarsest mesh, suggest that the plausible box is too narrow.
+_ACTIONS: dict[End | None, str] = {"confirmed": "Confirm", "stalled": "Stall", "joined": "Known basin"}
 
 
 def begin_descent(state: State, context: Context, descent: Descent | None = None) -> Step:
@@ -78,7 +79,19 @@ def plan_poll(state: State, context: Context) -> Step:
     if _has_gained(descent, descent.values[-1]) or (trusts_search and not descent.is_precise):
         return _end_iteration(descent, context)
     screened = trusts_search and not settings.complete_poll
-    descent.poll = Poll(axis_poll(descent.fit(context), descent.mesh_size, screened=screened), descent.value)
+    descent.poll = Poll(
+        axis_poll(descent.fit(context), descent.mesh_size, screened=screened),
+        descent.value,
+        descent.mesh_size,
+    )
+    return Step("poll")
+
+
+def plan_coarse_poll(state: State, context: Context) -> Step:
+    """Poll around a descent's end at the coarsest mesh, where the model knows nothing. A gain reopens it."""
+    descent = state.descent
+    descent.poll = Poll(axis_poll(descent.fit(context), 1.0, screened=False), descent.value, 1.0)
+    descent.polled_value = descent.value
     return Step("poll")
 
 
@@ -148,7 +161,8 @@ def _end_iteration(descent: Descent, context: Context) -> Step:
     overflowed = bool(descent.mesh_size == 1 and is_far_outside and has_gained)
     if descent.poll and _has_gained(descent, descent.poll.value):
         method, descent.mesh_size = "Successful poll", min(2 * descent.mesh_size, 1.0)
-        descent.region.widen_to(descent.mesh_size / 2)
+        descent.region.widen_to(descent.poll.size / 2)
+        descent.end, descent.is_confirmed = None, False
     elif has_gained:
         method = "Successful search (GP)"
         descent.mesh_size /= 2 if descent.region.radius < descent.mesh_size / 4 else 1
@@ -159,6 +173,6 @@ def _end_iteration(descent: Descent, context: Context) -> Step:
     descent.values.append(descent.value)
     descent.n_searches, descent.poll = 0, None
     descent.end = descent.end or descent_end(descent, context)
-    action = {"confirmed": "Confirm", "stalled": "Stall", "joined": "Known basin"}.get(descent.end or "", "")
+    action = _ACTIONS.get(descent.end, "")
     context.report(descent.mesh_size, method, action, descent.region.shape, overflowed)
     return Step("end_descent" if descent.end else "search")

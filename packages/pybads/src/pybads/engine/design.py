@@ -10,14 +10,16 @@ from pybads.engine.progress import State
 from pybads.engine.state import DEFAULT_TOL_FUN, Context, Step
 from pybads.search.walls import behind_wall
 
-_POOL = 1000
-_PER_AXIS, _NOISY_PER_AXIS = 1, 3
+_PER_AXIS, _NOISY_PER_AXIS = 1, 3  # Points of the design, besides the fewest that a descent can use.
 _FEWEST_USABLE = 3
+_LEAST_SPREAD = 0.1  # The SD in every direction at which known points stand in for a design.
+_POOL = 1000  # Candidates to draw when constraints forbid most points.
+_CLOUD, _CLOUD_STEPS = 200, 150  # The points, and their random steps, that explore a thin feasible region.
 
 
 def design(state: State, context: Context) -> Step:
     """Evaluate the start and a Latin hypercube. Known points count towards it if they are spread out."""
-    if state.endings and not context.n_rows:  # The run is a restart that others have arranged.
+    if state.endings and not context.n_rows:  # The run is a restart from ``u0`` that others have arranged.
         state.tol_fun = context.settings.tol_fun or DEFAULT_TOL_FUN
         return Step("restart")
     start = state.noise_test.first_points(state.u0, context)
@@ -31,10 +33,10 @@ def design(state: State, context: Context) -> Step:
 def extend_design(state: State, context: Context) -> Step:
     """Spread more points while too few have a usable value."""
     n_usable = _n_usable(context)
-    if n_usable >= _FEWEST_USABLE or (n_usable and state.n_extensions >= 2):
+    if n_usable >= _FEWEST_USABLE or (n_usable and state.is_extended):
         return Step("begin")
-    state.n_extensions += 1
-    points = spread_points(context.whole_batches(2 * context.D + 3), state.u0, context)
+    state.is_extended = True
+    points = spread_points(context.whole_batches(2 * context.D + _FEWEST_USABLE), state.u0, context)
     return Step("extend_design", points) if len(points) else Step("begin" if n_usable else "done")
 
 
@@ -66,12 +68,12 @@ def spread_points(n: int, anchor: Array, context: Context) -> Array:
         points = np.vstack([points, domain.feasible(latin_hypercube(_POOL, context.D, rng))])
     if len(points) < n:
         points = np.vstack([points, _wander(anchor, context)])
-    return context.unknown(points[: 4 * n])[:n]
+    return context.unknown(points[: 2 * n])[:n]
 
 
 def is_spread(U: Array) -> bool:
     """Return whether points reach far enough in every direction to stand in for a design."""
-    return len(U) > U.shape[1] and bool(np.linalg.eigvalsh(np.atleast_2d(np.cov(U.T)))[0] > 0.01)
+    return len(U) > U.shape[1] and bool(np.linalg.eigvalsh(np.atleast_2d(np.cov(U.T)))[0] > _LEAST_SPREAD**2)
 
 
 def _wander(anchor: Array, context: Context) -> Array:
@@ -86,7 +88,7 @@ def _wander(anchor: Array, context: Context) -> Array:
         return np.where(inside, 0.0, -np.inf)
 
     nudges = rng.standard_normal((_POOL, context.D)) * 10 ** rng.uniform(-9, 0, (_POOL, 1))
-    cloud = domain.feasible(anchor + nudges)[:200]
+    cloud = domain.feasible(anchor + nudges)[:_CLOUD]
     if len(cloud) <= context.D:
         return cloud
-    return domain.feasible(evolve(log_density, cloud, np.zeros(len(cloud)), 150, rng)[0])
+    return domain.feasible(evolve(log_density, cloud, np.zeros(len(cloud)), _CLOUD_STEPS, rng)[0])

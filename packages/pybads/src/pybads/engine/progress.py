@@ -29,6 +29,7 @@ class Poll:
 
     untried: Array
     value: float
+    size: float
 
 
 @record("pybads.engine.Descent")
@@ -64,6 +65,8 @@ class Descent:
     """For each known basin, how many of the latest evaluations in a row its model explains."""
     is_confirmed: bool = False
     poll: Poll | None = None
+    polled_value: float = np.inf
+    """The lowest value when it last polled at the coarsest mesh, to check its end."""
     confirmation: Confirmation | None = None
     end: End | None = None
 
@@ -95,8 +98,8 @@ class State:
     tol_fun: float = DEFAULT_TOL_FUN
     unit: float = 1.0
     """What corresponds to one unit of log-likelihood: 1, unless the first values differ by less."""
-    n_extensions: int = 0
-    """Of the design, for want of usable values."""
+    is_extended: bool = False
+    """Whether the design has been extended, for want of usable values."""
     endings: list[Ending] = field(default_factory=list)
     """Of the descents so far, and of those that the run was told of."""
     n_restarts_left: int = PATIENCE.most_restarts

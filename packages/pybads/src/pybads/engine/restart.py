@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pybads.engine.basins import Basin, Ending, n_restarts_due, restart_point
+from pybads.engine.basins import SAME_VALUE, Basin, Ending, n_restarts_due, restart_point
 from pybads.engine.descent import begin_descent
 from pybads.engine.design import spread_points
 from pybads.engine.progress import PATIENCE, Descent, State
@@ -19,19 +19,18 @@ _PLATEAU_PER_AXIS = 12
 
 
 def end_descent(state: State, context: Context) -> Step:
-    """Note how the descent has ended, and review that if the target looks rough."""
-    descent = state.descent
+    """Note how the descent has ended. The best one may first need a coarse poll, and then a review."""
+    descent, ending = state.descent, _ending(state, context)
+    is_new = descent.value < descent.polled_value - SAME_VALUE * state.unit
+    if descent.is_precise and ending.in_doubt and is_new and descent.end != "tol_mesh":
+        return Step("plan_coarse_poll")
     is_best = descent.value < state.value_to_beat
     if is_best:
         state.mesh_ran_out = descent.end == "tol_mesh"
-    ending = _ending(state, context)
     if state.review is None:
         state.endings.append(ending)
-    else:
-        # This descent refines the one that was reviewed. Only the trend beneath the ripples has a width.
-        reviewed, width = state.endings[-1], np.linalg.norm(state.review.smoother.spread, 2)
-        in_doubt = bool(width > _WIDE)
-        state.endings[-1] = replace(ending if is_best else reviewed, start=reviewed.start, in_doubt=in_doubt)
+    elif is_best:  # A descent after a review only refines the one that was reviewed.
+        state.endings[-1] = replace(state.endings[-1], value=ending.value, basin=ending.basin)
     state.review = None
     return begin_review(state, context) if needs_review(state, context) else Step("choose_restart")
 
@@ -63,7 +62,7 @@ def choose_restart(state: State, context: Context) -> Step:
 def restart(state: State, context: Context) -> Step:
     """Evaluate a point where no descent has been and a few beside it, for a descent in the best's metric."""
     domain, rng = context.domain, context.rng
-    start = restart_point(state.endings, len(state.endings) - 1, domain, rng)
+    start = restart_point(state.endings, domain, rng) if context.n_rows else domain.project(state.u0[None])
     start = start if len(start) else spread_points(1, state.u0, context)
     nudges = rng.uniform(-_FIRST_STEP, _FIRST_STEP, (context.whole_batches(2) - 1, context.D))
     points = context.unknown(np.vstack([start, domain.feasible(start + nudges)]) if len(start) else start)

@@ -18,7 +18,7 @@ from pybads.search import Neighbourhood, TrustRegion
 
 # Gaps above the best value, in tolerances: one that is negligible, a ripple's height, and one that is low.
 _NEGLIGIBLE, _RIPPLE, _LOW = 300, 700, 10_000
-_RATIO = 3.0  # Smooth valleys, however curved, seldom rise this many times slower than near their minimum.
+_RATIO = 5.0  # Smooth valleys, however curved, seldom rise this many times slower than near their minimum.
 _AGAIN = 30  # A gain of this many tolerances since the last review earns another.
 _N_BATCHES = 4
 _MAX_REVIEWS = 3

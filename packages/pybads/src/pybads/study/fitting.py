@@ -27,7 +27,15 @@ from gpcore.types import Array, Seed
 from pybads.engine import Ending
 from pybads.study.guesses import GivenStarts, Guess, guesses_for
 from pybads.study.results import Fit, Fits
-from pybads.study.starts import Start, endings_of, knows_basins, n_starts_due, run_start, with_shared_optima
+from pybads.study.starts import (
+    Start,
+    endings_of,
+    knows_basins,
+    n_starts_due,
+    restart_points,
+    run_start,
+    with_shared_optima,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -246,14 +254,12 @@ class Plan:
         last = first + n_starts_due(done)
         while study.holds(problem, f"start-{last}"):  # A checkpoint's starts cost nothing, and may be better.
             last += 1
-        # Each restart is told how many come before it, by endings of which nothing is known yet.
-        known, unknown = endings_of(done), Ending(np.inf)
-        return [
-            self._start(
-                problem, f"start-{i}", None, known + [unknown] * (i - first) if knows_basins(done) else ()
-            )
-            for i in range(first, last)
-        ]
+        names = [f"start-{i}" for i in range(first, last)]
+        if not knows_basins(done):
+            return [self._start(problem, name, None, ()) for name in names]
+        known, seeds = endings_of(done), [study.seed_for(problem.label, name) for name in names]
+        points = restart_points(known, problem.space, seeds)
+        return [self._start(problem, name, x0, known) for name, x0 in zip(names, points, strict=True)]
 
     def _start(
         self,

@@ -8,11 +8,13 @@ import numpy as np
 
 from gpcore.blackbox import Evaluations
 from gpcore.records import record
+from gpcore.study.params import Space
 from gpcore.study.problem import Objective
 from gpcore.study.runner import Job, SolverRun
 from gpcore.types import Array
 from pybads.bads import BADS
-from pybads.engine.basins import SAME_VALUE, Ending, Patience, n_restarts_due
+from pybads.engine.basins import SAME_VALUE, Ending, Patience, n_restarts_due, restart_point
+from pybads.search import Domain
 from pybads.study.guesses import completed
 
 N_REPEATS_WITHOUT_SEARCH = 10
@@ -86,8 +88,8 @@ def run_start(
 ) -> Start:
     """Maximise from ``x0``, or from a random point. Faults in the options raise; others are recorded.
 
-    The run is one descent. Given ``earlier`` ones, it is a restart that knows their basins and chooses its
-    own start. With ``None`` it is a whole run of BADS, with any restarts of its own.
+    The run is one descent. Given ``earlier`` ones, it is a restart that knows their basins.
+    With ``None`` it is a whole run of BADS, with any restarts of its own.
     """
     problem, target, space = job.problem, job.target(), job.problem.space
     D = len(space.names)
@@ -137,6 +139,17 @@ def n_starts_due(starts: Sequence[Start]) -> int:
     return n_restarts_due(endings_of(starts), FULL_RUN_PATIENCE, unit=same_value / SAME_VALUE)
 
 
+def restart_points(known: Sequence[Ending], space: Space, seeds: Sequence[int]) -> list[Array]:
+    """Return a start for each seed, away from the known descents and from the starts before it."""
+    domain = Domain(2 * space.lower - 1, 2 * space.upper - 1)  # BADS's plausible box is [-1, 1], not [0, 1].
+    endings, points = list(known), []
+    for seed in seeds:
+        (u,) = restart_point(endings, domain, np.random.default_rng([seed, 1]))
+        endings.append(Ending(math.inf, start=u))
+        points.append(space.unstandardized((u + 1) / 2))
+    return points
+
+
 def with_shared_optima(starts: Sequence[Start]) -> list[Start]:
     """Give each start that joined a basin the optimum of the start that found it."""
     finders = {start.ending.value: start for start in starts if start.ending and not start.joined}
@@ -145,3 +158,13 @@ def with_shared_optima(starts: Sequence[Start]) -> list[Start]:
         finder = finders.get(start.ending.value, start) if start.ending and start.joined else start
         shared.append(replace(start, landmark=finder.landmark, log_prior=finder.log_prior))
     return shared
+
+
+def what_starts_show(starts: Sequence[Start], agreeing: Sequence[bool]) -> str:
+    """Return a note on the starts of one or more groups. ``agreeing`` marks those at their group's best."""
+    n_joined = sum(start.joined for start in starts)
+    n_lower = sum(not (agrees or start.error) for start, agrees in zip(starts, agreeing, strict=True))
+    parts = [f"{n_lower} reached a lower optimum"] if n_lower else []
+    parts += [f"{n_joined} ended early, on entering a known basin"] if n_joined else []
+    counts = f"Of the starts, {'; '.join(parts)}. " if parts else ""
+    return f"{counts}No number of starts rules out a narrow or distant optimum."
