@@ -109,6 +109,6 @@ def test_a_long_shallow_ridge_is_followed_to_its_end(seed):
 @SEEDS
 def test_a_wide_minimum_is_left_for_a_lower_one_beyond_the_plausible_box(seed):
     def two_wells(x):
-        return min(0.5 * np.sum(x**2), 2 * np.sum((np.abs(x) - 2) ** 2) - 3)
+        return min(0.5 * x[0] ** 2 + 3 * x[1] ** 2, 2 * np.sum((np.abs(x) - 2) ** 2) - 3)
 
     assert solve(two_wells, [0.1, 0.1], seed, box=(-5, 5, -1, 1)).fval < -2.99

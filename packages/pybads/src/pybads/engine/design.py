@@ -54,10 +54,13 @@ def _n_usable(context: Context) -> int:
 
 
 def _unit_for(y: Array) -> float:
-    """The defaults suit log-likelihoods. Values that differ far less must be in other units."""
+    """The defaults suit log-likelihoods. Values that differ far less must be in other units.
+
+    Those get a tolerance of a millionth of their spread, which the cube joins to the usual one.
+    """
     levels = np.unique(y[~behind_wall(y)])
     spread = float(levels[-1] / 2 - levels[0] / 2) * 2
-    return max(spread**2, DEFAULT_TOL_FUN * spread) if 0 < spread < 1 else 1.0
+    return max(spread**3, DEFAULT_TOL_FUN * spread) if 0 < spread < 1 else 1.0
 
 
 def spread_points(n: int, anchor: Array, context: Context) -> Array:
