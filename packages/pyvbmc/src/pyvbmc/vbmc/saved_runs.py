@@ -12,7 +12,7 @@ from pyvbmc.release_1_5 import posterior_arguments, read_object
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc.joint import LogPrior, make_prior
 from pyvbmc.vbmc.options import Choices
-from pyvbmc.vbmc.problem import Problem
+from pyvbmc.vbmc.problem import Setup
 
 _BOUNDS = ("lower_bounds", "upper_bounds", "plausible_lower_bounds", "plausible_upper_bounds")
 _OPTIONS = ("max_fun_evals", "display", "specify_target_noise", "noise_size", "vectorized_target")
@@ -39,7 +39,7 @@ def _from_release_1_5(data: bytes) -> storage.Content:
     old, logged = plain(traces), plain(traces["function_logger"].state)
     box = Box(*(np.ravel(old[name]).astype(float) for name in _BOUNDS))
     starts = old.get("x0_orig", np.array([box.plb / 2 + box.pub / 2]))
-    problem = Problem(
+    problem = Setup(
         starts=starts,
         box=box,
         initialization_cost=old.get("initialization_cost", 0),

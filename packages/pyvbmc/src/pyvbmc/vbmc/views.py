@@ -15,7 +15,7 @@ from pyvbmc.arguments import as_points
 from pyvbmc.draws import component_draws
 from pyvbmc.engine import Engine
 from pyvbmc.engine.surrogate import Surrogate
-from pyvbmc.engine.types import Iteration, NoiseMode, Outcome
+from pyvbmc.engine.types import Iteration, NoiseMode, Solution
 from pyvbmc.parameter_transformer import ParameterTransformer
 from pyvbmc.variational_posterior import VariationalPosterior
 
@@ -80,7 +80,7 @@ class History(Mapping[str, Array]):
 
 
 def iteration_stats(
-    solution: Iteration | Outcome, transformer: ParameterTransformer, noise: NoiseMode
+    solution: Iteration | Solution, transformer: ParameterTransformer, noise: NoiseMode
 ) -> dict[str, object]:
     """Return the ``stats`` that every posterior has. ``elbo`` is ``e_log_joint`` plus ``entropy``.
 
@@ -107,7 +107,7 @@ def iteration_stats(
     }
 
 
-def final_stats(outcome: Outcome, transformer: ParameterTransformer, noise: NoiseMode) -> dict[str, object]:
+def final_stats(outcome: Solution, transformer: ParameterTransformer, noise: NoiseMode) -> dict[str, object]:
     """Return the ``stats`` of the final posterior, which add the evidence and what stacking needs."""
     return iteration_stats(outcome, transformer, noise) | {
         "log_evidence": float(outcome.log_evidence),
@@ -117,7 +117,7 @@ def final_stats(outcome: Outcome, transformer: ParameterTransformer, noise: Nois
     }
 
 
-def run_results(run: Run[Engine], outcome: Outcome, pause: str | None) -> dict[str, object]:
+def run_results(run: Run[Engine], outcome: Solution, pause: str | None) -> dict[str, object]:
     """Return the entries of ``results`` that come from the run. ``pause`` says what stopped it early."""
     history, log = run.engine.history, run.log
     return {
