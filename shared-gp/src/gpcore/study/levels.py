@@ -79,6 +79,8 @@ class ByLevel(dict[Hashable, float]):
             f"levels that by names, as in p[{self.name!r}][data['condition']]."
         )
 
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __array__
+
 
 def _parts(key: tables.Table) -> list[object]:
     """Return one level, or one column of levels, for each column of ``by``."""

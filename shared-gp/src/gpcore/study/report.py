@@ -59,7 +59,8 @@ class Report(pd.DataFrame):
         return not isinstance(self.index, pd.RangeIndex)
 
     def __repr__(self) -> str:
-        table = [] if self.empty else [self.as_text().to_string(max_rows=MAX_ROWS, index=self._has_index())]
+        texts = self.as_text()
+        table = [] if texts.empty else [texts.to_string(max_rows=MAX_ROWS, index=self._has_index())]
         return "\n".join([self.title, *table, *self.notes])
 
     def _repr_html_(self) -> str:

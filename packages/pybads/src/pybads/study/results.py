@@ -19,7 +19,7 @@ from gpcore.study.prediction import Predicts
 from gpcore.study.results import Results, label_columns, report, unique_columns
 from gpcore.types import Array, Seed
 from pybads.study import plots
-from pybads.study.curvature import ON_BOUND
+from pybads.study.curvature import INTEGER, ON_BOUND
 from pybads.study.profiles import Profile
 from pybads.study.starts import Start
 from pybads.study.uncertainty import Maximum, Measurable, add_curvatures_here
@@ -296,8 +296,13 @@ class Fits(Predicts, Measurable, Results[Fit]):
 
         add_curvatures_here(self._fits, only_if_quick=True)
         table = pd.DataFrame([unique_columns(self._summary_row(fit)) for fit in self.values()])
+        scores = table.columns[len(self._fits[0].by) + 2 * len(self.names) :]
+        two_decimals = dict.fromkeys(scores, np.full(len(table), 0.1))
         return report(
-            table, f"{_method(self._fits[0])}, by group", self._notes() + diagnostics(self.values())
+            table,
+            f"{_method(self._fits[0])}, by group",
+            self._notes() + diagnostics(self.values()),
+            errors=two_decimals,
         )
 
     def _summary_row(self, fit: Fit) -> list[tuple[Label, object]]:
@@ -353,8 +358,9 @@ def _error_notes(fits: Sequence[Fit]) -> list[str]:
     """Return what holds for the standard errors as a whole."""
     curvatures = [fit.curvature for fit in fits if fit.curvature]
     notes = [_UNMEASURED] if len(curvatures) < len(fits) else []
-    if any(fit.on_bound and np.isfinite(fit._errors).any() for fit in fits):
-        notes.append("A parameter on a bound has no standard error, and the others' errors take it as fixed.")
+    for mark, held in ((ON_BOUND, "A parameter on a bound"), (INTEGER, "An integer")):
+        if any(mark in curvature.marks and "" in curvature.marks for curvature in curvatures):
+            notes.append(f"{held} has no standard error, and the others' errors take it as fixed.")
     if worst := max((curvature.relative_error for curvature in curvatures), default=0):
         notes.append(
             f"The standard errors are approximate: noise or roughness alone moves them by {worst:.0%}."
