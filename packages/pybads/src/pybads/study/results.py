@@ -21,7 +21,7 @@ from gpcore.types import Array, Seed
 from pybads.study import plots
 from pybads.study.curvature import INTEGER, ON_BOUND
 from pybads.study.profiles import Profile
-from pybads.study.starts import Start
+from pybads.study.starts import Start, what_starts_show
 from pybads.study.uncertainty import Maximum, Measurable, add_curvatures_here
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 AGREEMENT = {True: 0.1, False: 0.5}
 """Starts agree within this many log units, for an exact and a noisy log-likelihood, plus two errors."""
-_ALONE = "Only one start reached the best value, so there may be a better one. Raise n_starts."
+_ALONE = "Only one start reached the best value, so there may be a better one. Pass a larger n_starts."
 
 
 _UNMEASURED = "For standard errors, call compute_errors(). A loaded result first needs attach()."
@@ -255,6 +255,7 @@ class Fit(Predicts, Measurable, Maximum):
         return [
             f"Log-likelihood {round(self.log_likelihood, 2) + 0:.2f}{error}, AIC {self.aic:.2f}{bic}.",
             f"{self.n_agree} of {len(self.starts)} starts agree on the best value.",
+            what_starts_show(self.starts, list(map(self.agrees, self.starts))),
             *[_ALONE] * (self.n_agree == 1 < len(self.starts)),
             f"On a bound: {', '.join(self.on_bound)}." if self.on_bound else "No parameter is on a bound.",
             *(self.curvature.notes(self.names) if self.curvature else []),
@@ -316,10 +317,12 @@ class Fits(Predicts, Measurable, Results[Fit]):
 
     def _notes(self) -> list[str]:
         fits = [fit for fit in self.values() if not fit.error]
-        n_starts, notes = sum(len(fit.starts) for fit in fits), []
-        notes.append(
-            f"{sum(fit.n_agree for fit in fits)} of {n_starts} starts agree on their group's best value."
-        )
+        starts = [start for fit in fits for start in fit.starts]
+        agree = [fit.agrees(start) for fit in fits for start in fit.starts]
+        notes = [
+            f"{sum(agree)} of {len(starts)} starts agree on their group's best value.",
+            what_starts_show(starts, agree),
+        ]
         if alone := [fit.label for fit in fits if fit.n_agree == 1 < len(fit.starts)]:
             notes.append(f"{listing(alone)}: {_ALONE}")
         for name in self.names:
