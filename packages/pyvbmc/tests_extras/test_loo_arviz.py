@@ -16,7 +16,7 @@ def test_arviz_gets_the_same_scores_from_the_exported_terms():
     posterior = pyvbmc.infer(
         lambda p, d: stats.norm.logpdf(d["y"], p["mu"], p["sigma"]), params, data, seed=0
     )
-    ours = posterior.loo(2000)
+    ours = posterior.loo(10_000)
     theirs = arviz.loo(ours.to_arviz(), pointwise=True)
     their_terms = theirs.elpd_i if hasattr(theirs, "elpd_i") else theirs.loo_i
     assert ours.terms == pytest.approx(np.asarray(their_terms), abs=0.03)
