@@ -174,6 +174,15 @@ def test_several_responses_in_any_form_give_the_same_study(task):
     assert not fitted[0]["choice"].equals(task["choice"])
 
 
+@pytest.mark.parametrize(
+    "container", [pl.DataFrame, dict, lambda columns: pd.DataFrame(columns).to_records()]
+)
+def test_returned_columns_join_the_design_in_any_container(container):
+    design = container({"x": [1.0, 2.0], "y": [0.0, 0.0]})
+    how = {"simulate": lambda p, data, rng: {"y": p["slope"] * np.asarray(data["x"])}, "truths": {"slope": 2}}
+    assert pybads.recover(line, LINE, design, **how, **QUICK).estimates[0, 0] == pytest.approx(2, abs=0.02)
+
+
 def test_a_mask_of_valid_trials_is_no_stale_outcome(trials):
     masked = trials.assign(valid=np.arange(96) % 5 > 0)
     how = {"simulate": draw_line, "response": "y", "truths": {"slope": 1}, **QUICK}

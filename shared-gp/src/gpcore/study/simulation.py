@@ -64,8 +64,11 @@ class Simulator:
         """Return the whole data set that the simulator's output stands for."""
         if self.responses:
             return tables.with_columns(design, self._named_columns(returned, tables.n_rows(design)))
-        if isinstance(returned, Mapping) and tables.is_table(design) and not isinstance(design, Mapping):
-            return tables.with_columns(design, returned)
+        if isinstance(returned, Mapping) and tables.is_table(design):
+            if not isinstance(design, Mapping):
+                return tables.with_columns(design, returned)
+            if tables.is_table(returned) and tables.n_rows(returned) == tables.n_rows(design):
+                return {**design, **returned}
         if returned is None or (tables.is_frame(design) and not tables.is_frame(returned)):
             raise TypeError(
                 f"simulate must return a whole data set, but returned a {type(returned).__name__}. "

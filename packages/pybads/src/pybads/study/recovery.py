@@ -95,7 +95,9 @@ class Recovery(Stored):
             "n_on_bound": [sum(name in fit.on_bound for fit in self.fits.values()) for name in self.names],
         }
         title = f"Recovery from {len(truths)} simulated data sets; coverage of {100 * level:g}% intervals"
-        return report(pd.DataFrame(columns), title, diagnostics(self.fits.values()))
+        return report(
+            pd.DataFrame(columns), title, diagnostics(self.fits.values()), errors={"rmse": "bias_sd"}
+        )
 
     def plot(self, ax: "Sequence[Axes] | None" = None) -> "Figure":
         """Draw estimates against true values, in a panel for each parameter. ``ax`` holds their Axes."""
