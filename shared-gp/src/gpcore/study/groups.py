@@ -14,7 +14,6 @@ import numpy as np
 from gpcore.checks import is_whole
 from gpcore.study import tables
 from gpcore.study.tables import Table
-from gpcore.study.tables import is_frame as is_frame
 
 if TYPE_CHECKING:
     import pandas as pd

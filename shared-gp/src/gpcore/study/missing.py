@@ -8,9 +8,6 @@ import numpy as np
 from gpcore.study import tables
 from gpcore.study.groups import Label, listing
 from gpcore.study.tables import Table
-from gpcore.study.tables import without_columns as without
-
-__all__ = ["has_columns", "incomplete_columns", "missing_rows", "refuse_column", "refuse_unnamed", "without"]
 
 
 class _Group(Protocol):
