@@ -29,12 +29,14 @@ _MARGIN_SDS = 1.7  # A wall lies anywhere between the two kinds of point, so its
 def cautious(mean: Array, variance: Array, n_dims: int, noisy: bool) -> Array:
     """Return the log density to act on, given the surrogate's belief about it.
 
-    A moderate variance raises the expected density, as for any lognormal. With noise about half of it is
-    shared by all points, and so moves no mass. A large variance marks mass that may be invented.
+    A moderate variance raises the expected density, as for any lognormal. With noise a part of it is
+    shared by all points, and so moves no mass: half in one variable, and less in more. A large variance marks mass
+    that may be invented.
     """
     ceiling = 2 + n_dims / 2  # A typical point of a Gaussian lies n_dims / 2 below its peak.
     mean = np.minimum(mean, ceiling) + np.log1p(np.maximum(mean - ceiling, 0))
-    lognormal = np.minimum(variance, _BELIEVED_SD**2) / (4 if noisy else 2)
+    own_share = n_dims / (n_dims + 1) if noisy else 1.0
+    lognormal = own_share * np.minimum(variance, _BELIEVED_SD**2) / 2
     excess = np.maximum(np.sqrt(variance) - _BELIEVED_SD, 0)
     return mean + lognormal - excess * (1.5 + 0.1 * excess)
 

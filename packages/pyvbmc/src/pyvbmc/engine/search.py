@@ -229,9 +229,9 @@ def _ranked_guesses(known: Known) -> list[tuple[float, SymmetryGuess]]:
     transformer, best, ranked = surrogate.frame.transformer, surrogate.X[:1], []
     for guess in symmetries.guesses(transformer):
         image = guess.image(best, transformer)
-        means, variances = surrogate.marginals(np.vstack([best, image, (best + image) / 2]))
+        means, variances = surrogate.marginals(np.vstack([best, image]))
         fall, sd = means[0] - means[1], np.sqrt(variances[1])
-        is_covered = sd < 1 and means[2] > -bulk_depth(best.shape[1])
+        is_covered = known.depths(np.vstack([image, (best + image) / 2]), ()).max() < 1
         is_outside = np.any((image <= transformer.limits[0]) | (image >= transformer.limits[1]))
         if not (is_covered or is_outside or fall > _REFUTING_SDS * sd + 1):
             ranked.append((guess.log_odds + symmetries.support(guess, surrogate, log), guess))

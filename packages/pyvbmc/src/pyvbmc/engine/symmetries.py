@@ -6,7 +6,7 @@ but there are many guesses, so the evaluations so far rank them first.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def guesses(transformer: ParameterTransformer) -> list[SymmetryGuess]:
     """Return the guesses that the bounds allow, each once, the likelier kinds first."""
     n_dims = len(transformer.free)
     found: dict[tuple[int, ...], SymmetryGuess] = {}
-    for pairs, flipped, log_odds in _patterns(transformer):
+    for pairs, flipped, log_odds in islice(_patterns(transformer), 10 * _MAX_GUESSES):
         order, flips = np.arange(n_dims), np.isin(np.arange(n_dims), flipped)
         for i, j in pairs:
             order[[i, j]] = j, i
@@ -69,6 +69,10 @@ def _patterns(transformer: ParameterTransformer) -> Iterator[tuple[Pairs, list[i
     alike = (lb[:, None] == lb) & (ub[:, None] == ub)
     identical = alike & (plb[:, None] == plb) & (pub[:, None] == pub)
     shares, signed = (np.flatnonzero(mask).tolist() for mask in (_is_share(transformer), (lb < 0) & (ub > 0)))
+    yield from (((), [i], _FLIP) for i in signed)
+    yield from (((), [j for j in signed if identical[i, j]], _FLIP) for i in signed)
+    yield (), signed, _SEVERAL_FLIPS
+    yield (), shares, _SEVERAL_FLIPS
     pair_list = [pair for pair in combinations(range(len(lb)), 2) if alike[pair]]
     swaps = [(pairs, _ALL_LABELS) for likeness in (identical, alike) for pairs in _label_swaps(likeness)]
     for pairs, log_odds in swaps + [((pair,), _ONE_PAIR) for pair in pair_list]:
@@ -76,10 +80,6 @@ def _patterns(transformer: ParameterTransformer) -> Iterator[tuple[Pairs, list[i
         yield pairs, unswapped, log_odds
         yield pairs, [], log_odds + _FLIP * bool(unswapped)
         yield from ((pairs, [i], log_odds + _FLIP) for i in unswapped)
-    yield from (((), [i], _FLIP) for i in signed)
-    yield from (((), [j for j in signed if identical[i, j]], _FLIP) for i in signed)
-    yield (), signed, _SEVERAL_FLIPS
-    yield (), shares, _SEVERAL_FLIPS
     yield from (((), list(pair), _SEVERAL_FLIPS) for pair in combinations(signed, 2))
 
 

@@ -35,10 +35,10 @@ if TYPE_CHECKING:
 Fitted = Result | Mapping[Label, Result] | None
 """What ``pybads.fit`` returned."""
 
-FIRST_RUN_CLIMBS = 3
-"""The first run searches harder for other modes than ``VBMC`` does, which costs less than further runs."""
-FIRST_RUN_BUDGET = 2
-"""Its default budget, as a multiple of that of ``VBMC``. Only further modes and hard ridges use it."""
+N_CLIMBS = 4
+"""Runs search harder for other modes than ``VBMC`` does by default, which costs less than further runs."""
+BUDGET_FACTOR = 2
+"""Their default budget, as a multiple of that of ``VBMC``. Only further modes and hard ridges use it."""
 DEEPEST_OPTIMUM = 10
 """In bulk depths. A fit's optimum that is worse holds no mass, even if its search stopped short."""
 MAX_RUNS = 4
@@ -265,14 +265,13 @@ class RunRequest:
         is_needed = in_doubt(done, problem.noise == "exact") and len(done) < MAX_RUNS
         is_begun = study.holds(problem, f"{self.prefix}run-{len(done)}")  # What was paid for is used.
         total = self.n_runs or len(done) + (is_needed or is_begun)
-        budget = FIRST_RUN_BUDGET * default_budget(len(problem.space.names), problem.noise != "exact")
-        thorough = {"n_climbs": FIRST_RUN_CLIMBS, "max_fun_evals": budget}
-        box, jobs = inference_box(problem.space, head.optimum if head else None), []
-        for i in range(len(done), total):
-            own = {**thorough, **options} if i == 0 else options
-            work = partial(run_vbmc, own, box, None if i == 1 else head)
-            jobs.append(Job(problem, f"{self.prefix}run-{i}", work, keep=True))
-        return jobs
+        budget = BUDGET_FACTOR * default_budget(len(problem.space.names), problem.noise != "exact")
+        options = {"n_climbs": N_CLIMBS, "max_fun_evals": budget, **options}
+        work = partial(run_vbmc, options, inference_box(problem.space, head.optimum if head else None))
+        return [
+            Job(problem, f"{self.prefix}run-{i}", partial(work, None if i == 1 else head), keep=True)
+            for i in range(len(done), total)
+        ]
 
     def stacking(self, runs: list[Run]) -> Job:
         """A stack is worth keeping if it takes evaluations of its own."""

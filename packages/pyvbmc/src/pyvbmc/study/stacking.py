@@ -17,12 +17,13 @@ from gpcore.types import Array
 from pyvbmc.study.runs import Run
 from pyvbmc.study.slices import Slice
 from pyvbmc.svbmc import SVBMC, StackedPosterior
+from pyvbmc.vbmc.options import default_budget
 
 EVIDENCE_TOLERANCE = 0.3
 """Two runs disagree if their log evidences differ by this much and three of their errors besides,"""
 DISTANCE_TOLERANCE = {True: 0.2, False: 0.35}
 """or if a marginal differs by this much in total variation, for an exact and a noisy log-likelihood."""
-TRUSTED_SD = {True: 0.15, False: 0.35}
+TRUSTED_SD = {True: 0.25, False: 0.45}
 """A run whose log evidence has a larger error needs a second, for an exact and a noisy log-likelihood."""
 N_REPEATS_WITHOUT_PARAMETERS = 100
 N_AUDITED = (40, 200)
@@ -56,12 +57,16 @@ class Stacked:
 
 
 def in_doubt(runs: Sequence[Run], exact: bool) -> bool:
-    """Return whether another run is called for: unless the first is precise, or the last two agree."""
+    """Return whether another run is called for: unless the first came easily, or the last two agree."""
     # Runs without their evaluations come from a release that did not search for modes.
     sound = [run for run in runs if run.converged and run.evaluations is not None]
-    if len(sound) < 2:
-        return not (sound and len(runs) == 1 and sound[0].log_evidence_sd < TRUSTED_SD[exact])
-    return bool(_disagreement(sound[-2:], exact))
+    if len(sound) >= 2:
+        return bool(_disagreement(sound[-2:], exact))
+    if not sound or len(runs) > 1:
+        return True
+    # A posterior that takes more than the usual budget has bends or arms, and one run may miss some.
+    was_hard = sound[0].func_count > default_budget(sound[0].landmark.X.shape[1], not exact)
+    return was_hard or sound[0].log_evidence_sd > TRUSTED_SD[exact]
 
 
 def stack_runs(runs: list[Run], job: Job) -> Stacked:
