@@ -123,3 +123,10 @@ def test_an_integer_that_the_data_pin_down_keeps_its_mass():
     vp, results = VBMC(log_joint, [5, 0], [-0.5, -9], [20.5, 9], [2, -2], [9, 2], options, seed=0).optimize()
     assert results["log_evidence"] == pytest.approx(stats.norm.logpdf(4, 4.3, 0.1), abs=0.05)
     assert np.mean(np.rint(vp.sample(5000)[0][:, 0]) == 4) > 0.95
+
+
+def test_three_signs_give_eight_modes():
+    corners = 1.3 * (2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1)
+    vp, results = solver(modes(corners), [0.5, 0.5, 0.5]).optimize()
+    assert results["log_evidence"] == pytest.approx(0, abs=0.05)
+    assert len(np.unique(np.sign(vp.sample(500)[0]), axis=0)) == 8

@@ -189,7 +189,7 @@ class Engine:
             own = mode_at(self._log()[[self.peaks[-1]]], self.history[-1].mode)
         elif others or self.symmetries:
             own, before = self.history[-1].mode, self.history[-1].fit.territory
-            if self.symmetries and not (before and before.symmetries):
+            if len(self.symmetries) > len(before.symmetries if before else ()):
                 own = one_side(own, self._current_density().surrogate.X[0], self.symmetries)
         else:
             return None

@@ -76,6 +76,8 @@ class Search:
     n_tests: int
     """How many of them will be tested, unless one holds."""
     symmetries: tuple[Symmetry, ...]
+    generators: list[Symmetry]
+    """The symmetries that were seen to hold."""
     too_symmetric: bool = False
     """Whether a symmetry held that would give more than ``MAX_IMAGES`` images."""
     originals: Array | None = None
@@ -127,19 +129,30 @@ class Search:
         if holds and not self.is_checking:
             self.is_checking = True
             return
-        transformer = known.surrogate.frame.transformer
         guess, self.is_checking, self.n_tests = self.guesses.pop(0), False, self.n_tests - 1
         if holds:
-            group = generated([*self.symmetries, guess.symmetry(transformer)])
+            self._accept(guess, known)
+
+    def _accept(self, guess: SymmetryGuess, known: Known) -> None:
+        """Add a symmetry to the group, and go on to look for others, which it makes likelier."""
+        transformer, best = known.surrogate.frame.transformer, known.surrogate.X[:1]
+        self.generators.append(guess.symmetry(transformer))
+        group: tuple[Symmetry, ...] = ()
+        # Flips come first, since swaps often add no mode to theirs, and would only enlarge the group.
+        for symmetry in sorted(self.generators, key=lambda symmetry: symmetry.swaps):
+            if not group or known.depths(symmetry(best), group)[0] > 1 or len(known.modes) > 1:
+                group = generated([*group, symmetry])
             if len(group) >= MAX_IMAGES:
                 self.too_symmetric, self.guesses = True, []
                 return
-            keys = {symmetry.key for symmetry in group}
-            self.guesses = [guess for guess in self.guesses if guess.symmetry(transformer).key not in keys]
-            self.symmetries, self.n_tests = (
-                group,
-                len(guess.order) - 3,
-            )  # More variables, more labels.
+        rest = [
+            other
+            for other in self.guesses
+            if other.log_odds >= symmetries.FLIP
+            and known.depths(other.image(best, transformer), group)[0] > 1
+        ]
+        self.guesses = sorted(rest, key=lambda other: other.symmetry(transformer).swaps)
+        self.symmetries, self.n_tests = group, 3 * len(guess.order)
 
     def _goal(self, known: Known) -> Goal:
         centres = np.array([mode.mixture.moments()[0] for mode in known.modes])
@@ -181,7 +194,7 @@ def begin_search(
 ) -> Search:
     """Return a search that has evaluated nothing. It also climbs from ``starts``, which are logged."""
     n_dims = known.log.U.shape[1]
-    ranked = _ranked_guesses(known) if len(known.modes) == 1 and not group and n_climbs else []
+    ranked = _ranked_guesses(known, group) if n_climbs else []
     log_odds = np.array([odds for odds, _ in ranked])
     n_likely = min(int(np.sum(log_odds > _LEAST_LOG_ODDS)), 2 * n_climbs)
     n_good = min(int(np.sum(log_odds > _GOOD_LOG_ODDS)), _MAX_GOOD_GUESSES)
@@ -200,6 +213,7 @@ def begin_search(
         guesses=[guess for _, guess in ranked],
         n_tests=max(n_likely, n_good),
         symmetries=group,
+        generators=list(group),
         n_seen=len(known.log),
     )
 
@@ -223,18 +237,22 @@ def local_covariance(mode: Mode) -> Array:
     return 2 * np.tensordot(mode.mixture.weights, mode.mixture.covariances, 1)
 
 
-def _ranked_guesses(known: Known) -> list[tuple[float, SymmetryGuess]]:
-    """Return the guesses that the surrogate cannot answer by itself, with their log odds, the best first."""
+def _ranked_guesses(known: Known, group: tuple[Symmetry, ...]) -> list[tuple[float, SymmetryGuess]]:
+    """Return the guesses that would add a mode, with their log odds, the best first."""
     surrogate, log = known.surrogate, known.log[np.isfinite(known.log.y)]
     transformer, best, ranked = surrogate.frame.transformer, surrogate.X[:1], []
     for guess in symmetries.guesses(transformer):
         image = guess.image(best, transformer)
-        means, variances = surrogate.marginals(np.vstack([best, image]))
-        fall, sd = means[0] - means[1], np.sqrt(variances[1])
-        is_covered = known.depths(np.vstack([image, (best + image) / 2]), ()).max() < 1
         is_outside = np.any((image <= transformer.limits[0]) | (image >= transformer.limits[1]))
-        if not (is_covered or is_outside or fall > _REFUTING_SDS * sd + 1):
-            ranked.append((guess.log_odds + symmetries.support(guess, surrogate, log), guess))
+        # An image that a valley parts from the best point is tested even if the surrogate spans both.
+        at_image, halfway = known.depths(np.vstack([image, (best + image) / 2]), group)
+        is_alone = len(known.modes) == 1 and not group
+        if is_outside or (at_image < 1 and (halfway < 1 or not is_alone)):
+            continue
+        means, variances = surrogate.marginals(np.vstack([best, image]))
+        is_refuted = means[0] - means[1] > _REFUTING_SDS * np.sqrt(variances[1]) + 1
+        log_odds = -np.inf if is_refuted else guess.log_odds + symmetries.support(guess, surrogate, log)
+        ranked.append((log_odds, guess))
     return sorted(ranked, key=lambda pair: -pair[0])
 
 

@@ -22,7 +22,7 @@ from pyvbmc.parameter_transformer import ParameterTransformer
 Pairs = tuple[tuple[int, int], ...]
 
 # The log odds of a kind of guess, before the evaluations are consulted.
-_ALL_LABELS, _ONE_PAIR, _FLIP, _SEVERAL_FLIPS = 0.0, -2.0, -1.0, -2.0
+_ALL_LABELS, _ONE_PAIR, FLIP, _SEVERAL_FLIPS = 0.0, -2.0, -1.0, -2.0
 _MAX_GUESSES = 400  # Beyond about 20 like variables, the rest would cost more time than they are worth.
 
 
@@ -69,8 +69,8 @@ def _patterns(transformer: ParameterTransformer) -> Iterator[tuple[Pairs, list[i
     alike = (lb[:, None] == lb) & (ub[:, None] == ub)
     identical = alike & (plb[:, None] == plb) & (pub[:, None] == pub)
     shares, signed = (np.flatnonzero(mask).tolist() for mask in (_is_share(transformer), (lb < 0) & (ub > 0)))
-    yield from (((), [i], _FLIP) for i in signed)
-    yield from (((), [j for j in signed if identical[i, j]], _FLIP) for i in signed)
+    yield from (((), [i], FLIP) for i in signed)
+    yield from (((), [j for j in signed if identical[i, j]], FLIP) for i in signed)
     yield (), signed, _SEVERAL_FLIPS
     yield (), shares, _SEVERAL_FLIPS
     pair_list = [pair for pair in combinations(range(len(lb)), 2) if alike[pair]]
@@ -78,8 +78,8 @@ def _patterns(transformer: ParameterTransformer) -> Iterator[tuple[Pairs, list[i
     for pairs, log_odds in swaps + [((pair,), _ONE_PAIR) for pair in pair_list]:
         unswapped = [i for i in shares if i not in np.ravel(pairs)]
         yield pairs, unswapped, log_odds
-        yield pairs, [], log_odds + _FLIP * bool(unswapped)
-        yield from ((pairs, [i], log_odds + _FLIP) for i in unswapped)
+        yield pairs, [], log_odds + FLIP * bool(unswapped)
+        yield from ((pairs, [i], log_odds + FLIP) for i in unswapped)
     yield from (((), list(pair), _SEVERAL_FLIPS) for pair in combinations(signed, 2))
 
 

@@ -40,6 +40,11 @@ class Symmetry:
         """Equal for equal maps."""
         return tuple(np.copysign(self.order + 1, self.slopes).astype(int))
 
+    @property
+    def swaps(self) -> bool:
+        """Whether any variable changes its place."""
+        return bool(np.any(np.diff(self.order) < 0))
+
     def after(self, first: "Symmetry") -> "Symmetry":
         """Return the map that applies ``first`` and then this one."""
         return Symmetry(first.order[self.order], first.slopes[self.order] * self.slopes, self(first.shifts))
@@ -61,7 +66,7 @@ def generated(generators: Sequence[Symmetry]) -> tuple[Symmetry, ...]:
     fresh = list(found.values())
     while fresh and len(found) <= MAX_IMAGES:
         products = {
-            product.key: product for old in fresh for new in generators if (product := new.after(old))
+            product.key: product for product in (new.after(old) for old in fresh for new in generators)
         }
         fresh = [product for key, product in products.items() if key not in found]
         found = products | found
