@@ -137,6 +137,3 @@ class Solution:
     """That of the last mode. It has ``X``, ``y`` and ``predict``."""
     untested: GaussianMixture | None
     """The refined mixture of the last mode, if it holds mass that the iterations had overlooked."""
-
-
-Outcome = Solution

@@ -106,6 +106,3 @@ class Setup:
             )
         usable = ~np.isnan(f_vals) & ~np.isnan(X).any(axis=1) & ~self.transformer.excludes(X)
         return X[usable], f_vals[usable] - log_prior.at(X[usable])
-
-
-Problem = Setup
