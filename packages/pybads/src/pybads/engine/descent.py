@@ -20,7 +20,7 @@ _POLL_BETA = 3.0  # A poll skips the points that the model puts this many SDs ab
 _QUIET_STEPS = 2  # Steps without an expected gain that call for a confirmation.
 # A descent that trails the best counts only gains above this many tolerances, and this share of its lag.
 _TRAILING_TOLERANCES, _TRAILING_SHARE = 30, 0.015
-_FAR_OUTSIDE = 2.0  # Gains beyond this, at the coarsest mesh, suggest that the plausible box is too narrow.
+_FAR_OUTSIDE = 8.0  # Gains beyond this, at the coarsest mesh, suggest that the plausible box is too narrow.
 _ACTIONS: dict[End | None, str] = {"confirmed": "Confirm", "stalled": "Stall", "joined": "Known basin"}
 
 
@@ -171,8 +171,9 @@ def _end_iteration(descent: Descent, context: Context) -> Step:
         hurries = context.settings.accelerate_mesh and descent.region.radius < descent.mesh_size / 2
         method, descent.mesh_size = "Refine grid", descent.mesh_size / (4 if hurries else 2)
     descent.values.append(descent.value)
+    was_coarse = descent.poll is not None and descent.poll.value == descent.polled_value
     descent.n_searches, descent.poll = 0, None
     descent.end = descent.end or descent_end(descent, context)
-    action = _ACTIONS.get(descent.end, "")
+    action = "Coarse poll" if was_coarse else _ACTIONS.get(descent.end, "")
     context.report(descent.mesh_size, method, action, descent.region.shape, overflowed)
     return Step("end_descent" if descent.end else "search")

@@ -20,7 +20,8 @@ _PLATEAU_PER_AXIS = 12
 
 def end_descent(state: State, context: Context) -> Step:
     """Note how the descent has ended. The best one may first need a coarse poll, and then a review."""
-    descent, ending = state.descent, _ending(state, context)
+    descent, is_rough = state.descent, needs_review(state, context)
+    ending = _ending(state, context, is_rough or state.review is not None)
     is_new = descent.value < descent.polled_value - SAME_VALUE * state.unit
     if descent.is_precise and ending.in_doubt and is_new and descent.end != "tol_mesh":
         return Step("plan_coarse_poll")
@@ -32,17 +33,17 @@ def end_descent(state: State, context: Context) -> Step:
     elif is_best:  # A descent after a review only refines the one that was reviewed.
         state.endings[-1] = replace(state.endings[-1], value=ending.value, basin=ending.basin)
     state.review = None
-    return begin_review(state, context) if needs_review(state, context) else Step("choose_restart")
+    return begin_review(state, context) if is_rough else Step("choose_restart")
 
 
-def _ending(state: State, context: Context) -> Ending:
-    """A minimum is in doubt if it is wide, or was slow to reach. Nearly all that prove local are so."""
+def _ending(state: State, context: Context, is_rough: bool) -> Ending:
+    """A minimum is in doubt if it is wide, or was slow to reach though smooth. Most local ones are."""
     descent, start = state.descent, context.data.U[state.descent.first_row].copy()
     if descent.end == "joined":
         return Ending(state.basins[int(np.argmax(descent.n_explained))].value, joined=True, start=start)
     basin = Basin.around(descent.fit(context))
     is_slow = context.n_rows - descent.n_before > _COST_BASE + context.D * (_COST_PER_AXIS + context.D)
-    in_doubt = is_slow or basin.width(context.domain, state.unit) > _WIDE
+    in_doubt = (is_slow and not is_rough) or basin.width(context.domain, state.unit) > _WIDE
     return Ending(descent.value, in_doubt, start=start, basin=basin)
 
 
@@ -66,7 +67,8 @@ def restart(state: State, context: Context) -> Step:
     start = start if len(start) else spread_points(1, state.u0, context)
     nudges = rng.uniform(-_FIRST_STEP, _FIRST_STEP, (context.whole_batches(2) - 1, context.D))
     points = context.unknown(np.vstack([start, domain.feasible(start + nudges)]) if len(start) else start)
-    if np.sum(context.data.y == state.value_to_beat) > context.D:  # A plateau gives a descent no hint.
+    ties = context.data.U[context.data.y == state.value_to_beat]
+    if len(ties) > context.D and np.ptp(ties, axis=0).max() > 1:  # A wide plateau gives a descent no hint.
         points = spread_points(context.whole_batches(_PLATEAU_PER_AXIS * context.D), state.u0, context)
     best = min(state.basins, key=lambda basin: basin.value, default=None)
     region = TrustRegion.start(context.D, _RADIUS, None if best is None else best.metric)
