@@ -61,7 +61,7 @@ class Options(OptionMapping):
     """Seconds after which ``optimize`` starts no more evaluations. Calling it again goes on."""
     on_failure: str = "raise"
     """On NaN, infinity or an exception from the target: ``"raise"``, or ``"skip"`` and avoid the region."""
-    random_seed: Seed | float = None
+    random_seed: Seed = None
     """An int, a ``SeedSequence`` or a ``Generator``. By default it is drawn from NumPy's global stream."""
     uncertainty_handling: bool | None = None
     """Whether the target is noisy. By default this is tested."""
@@ -151,7 +151,7 @@ def with_defaults(chosen: Mapping[str, Any], D: int) -> Options:
 
 def engine_settings(options: Options, chosen: Mapping[str, Any]) -> Settings:
     """Return what the engine needs, which includes knowing whether a tolerance was set or left to it."""
-    noise_size, log_sd = [*np.ravel(options.noise_size).tolist(), None][:2]
+    noise_size, log_sd = [*np.asarray(options.noise_size).ravel().tolist(), None][:2]
     return Settings(
         max_iter=options.max_iter,
         search_n_try=options.search_n_try,

@@ -20,6 +20,8 @@ _POLL_BETA = 3.0  # A poll skips the points that the model puts this many SDs ab
 _QUIET_STEPS = 2  # Steps without an expected gain that call for a confirmation.
 # A descent that trails the best counts only gains above this many tolerances, and this share of its lag.
 _TRAILING_TOLERANCES, _TRAILING_SHARE = 30, 0.015
+_BLIND_GAINS = 1.5  # A value within this many least gains of the best may differ from it by noise alone.
+_COARSE_MESH = 0.25  # With noise, only polls at a larger mesh size can show a gain.
 _FAR_OUTSIDE = 8.0  # Gains beyond this, at the coarsest mesh, suggest that the plausible box is too narrow.
 _ACTIONS: dict[End | None, str] = {"confirmed": "Confirm", "stalled": "Stall", "joined": "Known basin"}
 
@@ -59,7 +61,11 @@ def search(state: State, context: Context) -> Step:
 
 def resize_region(state: State, context: Context) -> Step:
     """Grow the trust region if the search step gained, and shrink it if not."""
-    state.descent.region.tell(_take_in(state, context))
+    descent, y = state.descent, _take_in(state, context)
+    descent.region.tell(y)
+    value, blur = descent.region.value, _BLIND_GAINS * state.noise.least_gain(context)
+    is_blind = len(y) > 0 and np.all((value - blur < y) & (y < value + blur))
+    descent.n_blind = descent.n_blind + 1 if is_blind else 0
     return Step("search")
 
 
@@ -76,7 +82,8 @@ def plan_poll(state: State, context: Context) -> Step:
     """List the points of this iteration's poll, unless the search has gained or need not be precise."""
     descent, settings = state.descent, context.settings
     trusts_search = settings.search_n_try > 0
-    if _has_gained(descent, descent.values[-1]) or (trusts_search and not descent.is_precise):
+    wants_poll = descent.is_precise or (state.noise_test.noisy and descent.mesh_size > _COARSE_MESH)
+    if _has_gained(descent, descent.values[-1]) or (trusts_search and not wants_poll):
         return _end_iteration(descent, context)
     screened = trusts_search and not settings.complete_poll
     descent.poll = Poll(

@@ -58,6 +58,8 @@ class Descent:
     """Search steps in this iteration."""
     n_quiet: int = 0
     """Successive search steps for which the model expected no gain."""
+    n_blind: int = 0
+    """Successive search steps whose values could not be told from the best through the noise."""
     n_idle: float = 0
     """Evaluations since ``idle_value``, the lowest value when a gain last counted."""
     idle_value: float = np.inf

@@ -34,7 +34,8 @@ def descent_end(descent: Descent, context: Context) -> End | None:
     if max(descent.n_explained, default=0) >= max(context.D, _LEAST_EXPLAINED):
         return "joined"
     if not descent.is_precise:
-        return "stalled" if has_stalled or descent.n_quiet >= _QUIET_IF_IMPRECISE else None
+        is_spent = max(descent.n_quiet, descent.n_blind) >= _QUIET_IF_IMPRECISE
+        return "stalled" if has_stalled or is_spent else None
     if settings.tol_stall_iters is not None:
         if len(descent.values) <= settings.tol_stall_iters:
             return None

@@ -16,13 +16,14 @@ _N_ROUNDS_CONSTRAINED, _N_HALVINGS = 10, 4  # Random steps halve in size for the
 
 
 def search_ball(
-    around: Neighbourhood, radius: float, beta: float, rng: np.random.Generator
+    around: Neighbourhood, radius: float, beta: float, rng: np.random.Generator, for_batch: bool = False
 ) -> tuple[Array, Array]:
     """Return feasible offsets (m, D) within ``radius`` and their bounds (m,), lowest first, if any."""
     D = len(around.centre)
     offsets, bounds, best = np.empty((0, D)), np.empty(0), np.zeros(D)
-    # One round is enough, but for a second in which the others make up for rounded variables.
-    n_rounds = _N_ROUNDS_CONSTRAINED if around.constrained else 1 if around.domain.grid is None else 2
+    # A second round finds more points for a batch, and lets the others make up for rounded variables.
+    needs_two = for_batch or around.domain.grid is not None
+    n_rounds = _N_ROUNDS_CONSTRAINED if around.constrained else 2 if needs_two else 1
     for index in range(n_rounds):
         newton, face = _newton_steps(around, best, radius, hold_discrete=index > 0)
         steps = [newton, _random_steps(face, radius * 0.5 ** min(index, _N_HALVINGS), rng)]

@@ -258,8 +258,8 @@ class Plan:
         if not knows_basins(done):
             return [self._start(problem, name, None, ()) for name in names]
         known, seeds = endings_of(done), [study.seed_for(problem.label, name) for name in names]
-        points = restart_points(known, problem.space, seeds)
-        return [self._start(problem, name, x0, known) for name, x0 in zip(names, points, strict=True)]
+        origins = restart_points(known, problem.space, seeds)
+        return [self._start(problem, name, x0, known) for name, x0 in zip(names, origins, strict=True)]
 
     def _start(
         self,
