@@ -21,11 +21,11 @@ def three_peaks(p, _):
     return max(height - 5 * ((p["a"] - a) ** 2 + (p["b"] - b) ** 2) for (a, b), height in peaks.items())
 
 
-def test_a_single_sharp_peak_costs_less_than_three_full_runs():
-    adaptive, fixed = (pybads.fit(one_peak, PARAMS, n_starts=n, seed=0) for n in (None, 3))
+def test_starts_that_end_in_a_known_basin_halve_the_cost():
+    adaptive, fixed = (pybads.fit(one_peak, PARAMS, n_starts=n, seed=0) for n in (None, 7))
     assert adaptive.log_likelihood == pytest.approx(0, abs=1e-3)
-    assert adaptive.n_agree == len(adaptive.starts) > len(fixed.starts) == 3
-    assert adaptive.func_count < fixed.func_count
+    assert adaptive.n_agree == len(adaptive.starts) == len(fixed.starts) == 7
+    assert adaptive.func_count < fixed.func_count / 2
     assert not any(start.joined for start in fixed.starts)
 
 
