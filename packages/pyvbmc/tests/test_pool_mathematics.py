@@ -42,6 +42,16 @@ def test_a_posterior_that_is_wider_than_its_prior_gives_a_bounded_likelihood():
     assert abs(values[99]) < 0.02
 
 
+def test_an_evaluation_in_a_missed_mode_gets_a_bump():
+    def exact(z):
+        return np.logaddexp(stats.norm.logpdf(z, 0, 0.1), stats.norm.logpdf(z, 2, 0.1) - 7)
+
+    major, z = Bumps(np.zeros(1), np.zeros((1, 1)), np.full((1, 1, 1), 0.01)), np.linspace(-1, 3, 41)
+    bumps = major.anchored(z[:, None], exact(z), np.array([[0.01]]))
+    assert len(bumps.peaks) == 2
+    np.testing.assert_allclose(bumps.log_value(z[:, None] + 0.03), exact(z + 0.03))
+
+
 def test_joint_likelihood_integrates_each_subject_out_even_if_it_lacks_a_parameter():
     rng = np.random.default_rng(1)
     subjects, columns = [random_bumps(rng, 3, 3), random_bumps(rng, 1, 2)], [[0, 1, 2], [0, 2]]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from gpcore.types import Array
@@ -20,6 +21,8 @@ FARTHEST_PEAK = 8.0
 its width would make the likelihood grow without limit, where no run has looked."""
 FLAT_VARIANCE = 1e6
 """The variance of a bump along a direction of which the data say nothing."""
+ANCHOR_GAP, ANCHOR_DEPTH = 1.5, 15.0
+"""A peak is missed if it lies that far above the bumps, and at most that far below the best value."""
 CHUNK = 4096
 """The number of matrices that are factorised together: few enough to stay in the processor's cache."""
 LOG_2PI = np.log(2 * np.pi)
@@ -52,6 +55,24 @@ class Bumps:
             log_evidence + np.log(posterior.weights) - log_masses,
             prior_mean + np.einsum("kij,kj->ki", axes, peaks),
             (axes * widths[:, None]) @ axes.transpose(0, 2, 1),
+        )
+
+    def anchored(self, Z: Array, values: Array, cov: Array) -> "Bumps":
+        """Return the function with a further bump at each local maximum of the ``values`` that it misses.
+
+        A mode that is negligible for one subject alone, and so missing from its mixture, may be where the
+        population lies. A rough bump lets the population find it, and a rerun then measures it.
+        """
+        whitened = Z @ np.linalg.inv(np.linalg.cholesky(cov)).T
+        missed = np.flatnonzero(
+            (values > self.log_value(Z) + ANCHOR_GAP) & (values > values.max() - ANCHOR_DEPTH)
+        )
+        nearest = np.argsort(cdist(whitened[missed], whitened), axis=1)[:, : 2 * len(cov) + 3]
+        peaks = missed[values[missed] >= values[nearest].max(axis=1)]
+        return Bumps(
+            np.r_[self.log_scales, values[peaks] + np.linalg.slogdet(2 * np.pi * cov)[1] / 2],
+            np.vstack([self.peaks, Z[peaks]]),
+            np.vstack([self.covs, np.tile(cov, (len(peaks), 1, 1))]),
         )
 
     def embedded(self, columns: Array, n_dims: int) -> "Bumps":

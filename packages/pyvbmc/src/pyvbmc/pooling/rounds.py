@@ -27,8 +27,8 @@ from pyvbmc.pooling.reruns import Reruns
 from pyvbmc.pooling.subjects import Subject, checked_posteriors, shrunk_posterior
 from pyvbmc.study.results import Posterior, Posteriors
 
-N_NARROW_STARTS, NARROW_SPREAD = 5, 0.2
-"""Further climbs start from populations that have this share of the subjects' spread."""
+N_CANDIDATES, N_NARROW_STARTS, NARROW_SPREAD = 40, 5, 0.2
+"""Further climbs start at a few of the subjects' draws, with this share of the subjects' spread."""
 PLAUSIBLE_SPREAD = 0.95
 """Reruns must serve a population whose spread is at this quantile of its posterior."""
 NOTABLE_SHARE = 0.02
@@ -150,7 +150,8 @@ class Hierarchy:
         for draws, one in zip(Z, subjects, strict=True):
             draws[:, one.columns] = one.latest.sample(n_draws, rng)[0]
         mean, sd = np.nanmean(Z, axis=(0, 1)), np.nanstd(Z, axis=(0, 1))
-        centres = rng.choice(np.where(np.isnan(Z), mean, Z).reshape(-1, len(mean)), N_NARROW_STARTS)
+        candidates = rng.choice(np.where(np.isnan(Z), mean, Z).reshape(-1, len(mean)), N_CANDIDATES)
+        centres = sd * _far_apart(candidates / sd, N_NARROW_STARTS)
         values = np.zeros((1 + N_NARROW_STARTS, len(model.column_names)))
         values[:, model.parts["mu"]] = np.vstack([mean, centres])
         values[:, model.parts["sigma"]] = sd[model.varying]
@@ -177,6 +178,15 @@ class Hierarchy:
             cov = between + np.cov(means.T)
             priors[subject] = subject.rerun_prior(means.mean(axis=0), cov, widest + means.var(axis=0))
         return priors
+
+
+def _far_apart(points: Array, n: int) -> Array:
+    """Return ``n`` of the points, each as far as can be from those before it."""
+    chosen = points[:1]
+    while len(chosen) < n:
+        distances = np.linalg.norm(points[:, None] - chosen, axis=2).min(axis=1)
+        chosen = np.vstack([chosen, points[distances.argmax()]])
+    return chosen
 
 
 def _settle(

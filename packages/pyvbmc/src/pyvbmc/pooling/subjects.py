@@ -43,15 +43,23 @@ class Subject:
         self.first, self.scale = first, prior_scale(first)
         self.columns = np.array([names.index(name) for name in first.names])  # It may lack some levels.
         self.own = self.latest = mixture_in_z(first.stack.parts, first.stack.run_weights, self.scale, rng)
-        n_dims = len(self.columns)
-        self.likelihood = Bumps.of_run(self.own, first.log_evidence, np.zeros(n_dims), np.eye(n_dims))
         self._run_sd = first.log_evidence_sd
         self.novelty = 0.0  # How far its posterior under the population lies from ``latest``.
         self.trusted: GaussianMixture | None = None  # Where the likelihood was last found to be good.
-        inherited = [run.evaluations for run in first.runs if run.evaluations]
-        self.known = Evaluations.joined([first.landmark[:0], *inherited])
+        self.known = _distinct(
+            [first.landmark[:0], *(run.evaluations for run in first.runs if run.evaluations)]
+        )
         self.reruns: list[Run] = []
         self.func_count = 0
+        standard = GaussianMixture.single(np.zeros(self.own.n_dims), np.eye(self.own.n_dims))
+        self.likelihood = self._likelihood(first.log_evidence, standard)
+
+    def _likelihood(self, log_evidence: float, prior: GaussianMixture) -> Bumps:
+        bumps = Bumps.of_run(self.latest, log_evidence, prior.means[0], prior.chols[0])
+        if self.first.noise != "exact" or not len(self.known):  # Noise would pass for peaks.
+            return bumps
+        shape = self.latest.covariances[self.latest.weights.argmax()]
+        return bumps.anchored(self.scale.to_z(self.known.X), self.known.y, shape)
 
     @property
     def log_evidence_sd(self) -> float:
@@ -81,7 +89,7 @@ class Subject:
 
     def learn_from_test(self, fresh: Evaluations) -> None:
         """Keep these evaluations for a rerun."""
-        self.known = Evaluations.joined([self.known, fresh[np.isfinite(fresh.y)]])
+        self.known = _distinct([self.known, fresh])
         self.func_count += len(fresh)
 
     def learn_from_run(self, run: Run, prior: GaussianMixture, rng: np.random.Generator) -> None:
@@ -91,8 +99,8 @@ class Subject:
         if run.vp is None or run.evaluations is None:
             return
         self.latest = self.trusted = mixture_in_z([run.vp], np.ones(1), self.scale, rng)
-        self.likelihood = Bumps.of_run(self.latest, run.log_evidence, prior.means[0], prior.chols[0])
-        self._run_sd, self.known = run.log_evidence_sd, run.evaluations
+        self._run_sd, self.known = run.log_evidence_sd, _distinct([self.known, run.evaluations])
+        self.likelihood = self._likelihood(run.log_evidence, prior)
 
     def rerun_prior(self, mean: Array, cov: Array, widest_variances: Array) -> GaussianMixture:
         """Return the prior for a further run, given the distribution of a new subject like this one.
@@ -138,6 +146,13 @@ class Subject:
             runs_agree=self.first.runs_agree,
             warnings=tuple(dict.fromkeys(warnings)),
         )
+
+
+def _distinct(parts: list[Evaluations]) -> Evaluations:
+    """Return the finite evaluations, each once. A run's log repeats those that it inherited."""
+    known = Evaluations.joined(parts)
+    known = known[np.isfinite(known.y)]
+    return known[np.unique(np.column_stack([known.X, known.y]), axis=0, return_index=True)[1]]
 
 
 def prior_scale(posterior: Posterior) -> PriorScale:
