@@ -160,22 +160,23 @@ def test_review_locates_the_trend_beneath_steps():
 
 
 @pytest.mark.parametrize(
-    ("values", "in_doubt", "margin", "n_due"),
+    ("values", "doubt", "margin", "n_due"),
     [
-        ([5], False, 0, 1),
-        ([5], True, 0, 3),
-        ([5, 5.05, 5], True, 0, 1),
-        ([5, 4], False, 0, 3),
-        ([5, 7], True, 0, 2),
-        ([5, 7], True, 10, 3),
-        ([5, 7, 7], True, 10, 2),
-        ([9, 8, 7, 6, 5], True, 0, 1),
-        ([np.inf, np.inf], True, 10, 2),
+        ([5], "none", 0, 1),
+        ([5], "slow", 0, 2),
+        ([5], "wide", 0, 3),
+        ([5, 5.05, 5], "wide", 0, 1),
+        ([5, 4], "none", 0, 3),
+        ([5, 7], "wide", 0, 2),
+        ([5, 7], "wide", 10, 3),
+        ([5, 7, 7], "wide", 10, 2),
+        ([9, 8, 7, 6, 5], "wide", 0, 1),
+        ([np.inf, np.inf], "wide", 10, 2),
     ],
 )
-def test_restarts_go_on_while_new_minima_turn_up(values, in_doubt, margin, n_due):
-    endings = [Ending(value, in_doubt) for value in values]
-    assert n_restarts_due(endings, Patience(1, 3, most_restarts=5, margin=margin)) == n_due
+def test_restarts_go_on_while_new_minima_turn_up(values, doubt, margin, n_due):
+    endings = [Ending(value, doubt) for value in values]
+    assert n_restarts_due(endings, Patience(1, 2, 3, most_restarts=5, margin=margin)) == n_due
 
 
 def test_restarts_keep_away_from_known_minima_and_may_leave_the_plausible_box():

@@ -5,12 +5,16 @@ Values are compared in the units of a log-likelihood, or in smaller ones if the 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from gpcore.records import record
 from gpcore.types import Array
 from pybads.search import Domain, Neighbourhood
+
+Doubt: TypeAlias = Literal["none", "slow", "wide"]
+"""Most local minima of real models are wide, and most of the others are slow to reach."""
 
 SAME_VALUE = 0.1
 """Descents that end within this of each other have found equally good minima."""
@@ -63,8 +67,7 @@ class Ending:
 
     value: float
     """The minimum that it reached or, if it has ``joined`` a known basin, that basin's."""
-    in_doubt: bool = True
-    """Whether it looked like the kind of minimum that is often not the lowest."""
+    doubt: Doubt = "wide"
     joined: bool = False
     start: Array | None = None
     basin: Basin | None = None
@@ -72,10 +75,12 @@ class Ending:
 
 @dataclass(frozen=True)
 class Patience:
-    """How many restarts in a row may find nothing new, after a first descent that is sure or in doubt."""
+    """How many restarts in a row may find nothing new, by the doubt about the first descent's minimum."""
 
     if_sure: int
-    if_in_doubt: int
+    if_slow: int
+    if_wide: int
+    """It also holds once a restart has found something new."""
     most_restarts: int
     margin: float = 0.0
     """A new minimum renews the patience if it is the best, or lies within this of the best."""
@@ -84,11 +89,12 @@ class Patience:
 def n_restarts_due(endings: Sequence[Ending], patience: Patience, unit: float = 1.0) -> int:
     """Return how many more restarts should be made, unless one of them finds something new."""
     first, *later = endings
-    n_due, values = patience.if_in_doubt if first.in_doubt else patience.if_sure, [first.value]
+    n_due = {"none": patience.if_sure, "slow": patience.if_slow, "wide": patience.if_wide}[first.doubt]
+    values = [first.value]
     for ending in later:
         is_new = all(abs(ending.value - known) > SAME_VALUE * unit for known in values)
         is_contender = ending.value < min(values) + patience.margin * unit
-        n_due = patience.if_in_doubt if is_new and is_contender else n_due - 1
+        n_due = patience.if_wide if is_new and is_contender else n_due - 1
         values.append(ending.value)
     return max(min(n_due, patience.most_restarts - len(later)), 0)
 

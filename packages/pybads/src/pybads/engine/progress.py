@@ -18,7 +18,7 @@ from pybads.search import Neighbourhood, TrustRegion
 
 End: TypeAlias = Literal["confirmed", "stalled", "joined", "tol_mesh", "tol_stall_iters"]
 
-PATIENCE = Patience(if_sure=0, if_in_doubt=4, most_restarts=8)
+PATIENCE = Patience(if_sure=0, if_slow=2, if_wide=4, most_restarts=8)
 """Of a single run. ``fit`` has more."""
 
 

@@ -18,8 +18,8 @@ from pybads.search import Domain
 from pybads.study.guesses import completed
 
 N_REPEATS_WITHOUT_SEARCH = 10
-PATIENCE = Patience(if_sure=6, if_in_doubt=14, most_restarts=30, margin=10)
-FULL_RUN_PATIENCE = Patience(if_sure=3, if_in_doubt=4, most_restarts=9, margin=10)
+PATIENCE = Patience(if_sure=6, if_slow=10, if_wide=14, most_restarts=30, margin=10)
+FULL_RUN_PATIENCE = Patience(if_sure=3, if_slow=4, if_wide=4, most_restarts=9, margin=10)
 """For starts that cannot be ended early, since the log-likelihood is noisy or no basin is known."""
 NOISY_SAME_VALUE = 0.5
 """Noisy starts that end within this, and two errors, of each other have found equally good optima."""
@@ -122,7 +122,7 @@ def run_start(
 
 def endings_of(starts: Sequence[Start]) -> list[Ending]:
     """Return how each start ended. Of a noisy, failed or unfinished one, only the score is known."""
-    return [start.ending or Ending(-start.score, in_doubt=not start.converged) for start in starts]
+    return [start.ending or Ending(-start.score, "none" if start.converged else "wide") for start in starts]
 
 
 def knows_basins(starts: Sequence[Start]) -> bool:
