@@ -30,8 +30,8 @@ def cautious(mean: Array, variance: Array, n_dims: int, noisy: bool) -> Array:
     """Return the log density to act on, given the surrogate's belief about it.
 
     A moderate variance raises the expected density, as for any lognormal. With noise a part of it is
-    shared by all points, and so moves no mass: half in one variable, and less in more. A large variance marks mass
-    that may be invented.
+    shared by all points, and so moves no mass: half in one variable, and less in more. A large variance
+    marks mass that may be invented.
     """
     ceiling = 2 + n_dims / 2  # A typical point of a Gaussian lies n_dims / 2 below its peak.
     mean = np.minimum(mean, ceiling) + np.log1p(np.maximum(mean - ceiling, 0))

@@ -235,8 +235,11 @@ class Engine:
         self.unused = tuple(rows[is_far & ~(is_high & np.isin(rows, search.led_home))].tolist())
 
     def _new_peak(self) -> int | None:
-        rows = np.setdiff1d([*self.unused, *self.history[-1].fit.unused], self.peaks)
-        return new_peak(self._known(), self.symmetries, rows)
+        """Return the row of a point that the surrogate has not seen, or that it has failed to follow up."""
+        known = self._known()
+        near_top = np.flatnonzero(known.log.y > known.top - bulk_depth(known.log.U.shape[1]) / 2)
+        rows = np.setdiff1d([*self.unused, *self.history[-1].fit.unused, *near_top], self.peaks)
+        return new_peak(known, self.symmetries, rows)
 
     def _peak_to_go_to(self) -> int | None:
         """Return the row of a peak in another mode, once the present one is done or has proved negligible."""
