@@ -26,6 +26,7 @@ _N_TO_CONFIRM = 4  # Fresh evaluations that must confirm the posterior, by defau
 NEARLY_STABLE = 3.0  # Below this ``r_index`` they are drawn, and go on counting.
 _HARMLESS_GAP = 0.1  # Of a linearisation, in log density.
 _TRAINING_SHARES = (1.0, 0.4)  # Of the change in the hyperparameters: the second if the first fails.
+_MISFIT_SLACK = 2.0  # Training also serves the prior, so it may lose a little of the likelihood.
 _HARD_AFTER = 12  # Evaluations a variable. From then on, Gauss-Newton also starts from its last solution.
 _CLIFF_SDS = 6.0  # A value this many SDs below its prediction, and a bulk depth besides, is over a cliff.
 
@@ -139,7 +140,7 @@ def _follow(
         blocked = tuple(rows[is_blocked].tolist())
         untrained = SurrogateFit(frame, hyper, temperature, noise_size, territory, unused, blocked)
         starts = [untrained]
-        if old and not history[-1].warmup and observed.func_count > _HARD_AFTER * (log.U.shape[1] + 1):
+        if old and not history[-1].warmup and len(own) > _HARD_AFTER * (log.U.shape[1] + 1):
             starts.append(replace(untrained, guess=old.surrogate.residuals(own.U)))
         fit, surrogate = _retrained(starts, observed.log)
         density = SurrogateDensity(surrogate, fit.view(observed.log), territory, settings.integers)
@@ -182,6 +183,10 @@ def _retrained(starts: list[SurrogateFit], log: Evaluations) -> tuple[SurrogateF
             fit, hyper=replace(fit.hyper, offsets=fit.hyper.offsets + share * step), guess=guess
         )
         after = surrogate_of(trained, log)
-        if after.gap <= max(_HARMLESS_GAP, 3 * before.gap):
+        if len(pairs) > 1:
+            is_sound = after.misfit < before.misfit + _MISFIT_SLACK
+        else:
+            is_sound = after.gap <= max(_HARMLESS_GAP, 3 * before.gap)
+        if is_sound:
             return trained, after
     return fit, before

@@ -83,10 +83,8 @@ class Engine:
             self.design = warmup.initial_design(settings.starts, size, log.U, n_workers, self.rng)
         if n_left and n_new < len(self.design):
             return self.design[n_new:][:n_left]
-        size = settings.fun_evals_per_iter or max(_LEAST_BATCH, 2 + n_dims // 2, n_new // _BATCH_DIVISOR)
-        size = min(size + -size % n_workers, n_left)
         if not np.isfinite(log.y).any():
-            return latin_hypercube(size, n_dims, self.rng)
+            return latin_hypercube(self._batch_size(n_workers, n_left), n_dims, self.rng)
         if not self._is_searching:
             self._catch_up()
             self._begin_search_if_due()
@@ -97,14 +95,14 @@ class Engine:
                 self._catch_up()
         if n_left and self._may_stop() and (mixture := self._refined().untested):
             self.history[-1] = replace(self.history[-1], stable=False, n_confirmed=0)
-            return self._next_batch(mixture, size, n_workers)
+            return self._next_batch(mixture, n_workers, n_left)
         if n_left and (peak := self._peak_to_go_to()) is not None:
             self._go_to(peak)
         self.reason = self._reason_to_stop(n_left)
         return (
             np.empty((0, n_dims))
             if self.reason
-            else self._next_batch(self.history[-1].mixture, size, n_workers)
+            else self._next_batch(self.history[-1].mixture, n_workers, n_left)
         )
 
     def resume(self) -> None:
@@ -261,10 +259,18 @@ class Engine:
         self.first_iteration, self.search, self.unused = len(self.history), None, ()
         self._catch_up()
 
-    def _next_batch(self, mixture: GaussianMixture, size: int, n_workers: int) -> Array:
+    def _batch_size(self, n_workers: int, n_left: int) -> int:
+        """Batches grow with the evaluations that the present mode has had."""
+        log, unused = self._log(), self.history[-1].fit.unused if self.history else ()
+        n_own = len(np.setdiff1d(np.arange(self.n_precomputed, len(log)), [*unused, *self.unused]))
+        usual = max(_LEAST_BATCH, 2 + log.U.shape[1] // 2, n_own // _BATCH_DIVISOR)
+        size = self.settings.fun_evals_per_iter or usual
+        return min(size + -size % n_workers, n_left)
+
+    def _next_batch(self, mixture: GaussianMixture, n_workers: int, n_left: int) -> Array:
         """Return any draws that are due to confirm the posterior, then points chosen to improve it."""
         last, log, density = self.history[-1], self._log(), self._current_density()
-        n_draws = 0
+        size, n_draws = self._batch_size(n_workers, n_left), 0
         if last.r_index < NEARLY_STABLE:
             n_lacking = max(n_to_confirm(self.settings) - last.n_confirmed, 0)
             n_draws = min(n_lacking, size if last.r_index < 1 else size // 2)

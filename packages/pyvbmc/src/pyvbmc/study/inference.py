@@ -37,7 +37,7 @@ Fitted = Result | Mapping[Label, Result] | None
 
 N_CLIMBS = 4
 """Runs search harder for other modes than ``VBMC`` does by default, which costs less than further runs."""
-BUDGET_FACTOR = 2
+BUDGET_FACTOR = 3
 """Their default budget, as a multiple of that of ``VBMC``. Only further modes and hard ridges use it."""
 DEEPEST_OPTIMUM = 10
 """In bulk depths. A fit's optimum that is worse holds no mass, even if its search stopped short."""

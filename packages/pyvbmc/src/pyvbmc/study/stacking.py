@@ -62,6 +62,8 @@ def in_doubt(runs: Sequence[Run], exact: bool) -> bool:
     sound = [run for run in runs if run.converged and run.evaluations is not None]
     if len(sound) >= 2:
         return bool(_disagreement(sound[-2:], exact))
+    if len(runs) >= 2 and not any(run.converged for run in runs):
+        return False  # A third would fail as well.
     if not sound or len(runs) > 1:
         return True
     # A posterior that takes more than the usual budget has bends or arms, and one run may miss some.
