@@ -34,7 +34,7 @@ _NOISE = (
     "The target is noisy: its values at one point differed, with an SD of about {:.2g}. From then on it was "
     "treated as noisy. Set options['uncertainty_handling'] = True to do so from the start."
 )
-_UNEXPLORED = "The run ended before it had explored another mode that it found. Raise max_fun_evals."
+_UNEXPLORED = "The run ended before it had followed up a sign of another mode. Raise max_fun_evals."
 _TOO_SYMMETRIC = (
     f"The posterior has more than {MAX_IMAGES} mirror modes, and the result holds only some of them. "
     "Remove the symmetry, say by bounding a sign or by fitting differences between ordered means."

@@ -88,8 +88,8 @@ class Engine:
         if not self._is_searching:
             self._catch_up()
             self._begin_search_if_due()
-        if self._is_searching:
-            if len(points := self._search_further(n_left)):
+        if self.search and self._is_searching:
+            if len(points := self._search_further(self.search, n_left)):
                 return points
             if self.history[-1].stable:  # It may not be, with what the search has found.
                 self._catch_up()
@@ -99,11 +99,9 @@ class Engine:
         if n_left and (peak := self._peak_to_go_to()) is not None:
             self._go_to(peak)
         self.reason = self._reason_to_stop(n_left)
-        return (
-            np.empty((0, n_dims))
-            if self.reason
-            else self._next_batch(self.history[-1].mixture, n_workers, n_left)
-        )
+        if self.reason:
+            return np.empty((0, n_dims))
+        return self._next_batch(self.history[-1].mixture, n_workers, n_left)
 
     def resume(self) -> None:
         """Let a run that has stopped go on, for at least one more batch."""
@@ -145,7 +143,7 @@ class Engine:
             copy._catch_up()
         modes = [(copy.history[index], copy._density_at(index)) for index in copy.finished]
         modes.append((copy.history[-1], copy._current_density()))
-        is_complete = copy._new_peak() is None
+        is_complete = copy._new_peak() is None and not (copy.search and copy.search.has_lead)
         self._outcome = conclude(
             self.settings, modes, copy.symmetries, is_complete, copy.too_symmetric, self.reason, copy.rng
         )
@@ -212,14 +210,13 @@ class Engine:
             starts = settings.starts[:0] if self.peaks else settings.starts[1:]
             self.search = begin_search(self._known(), self.symmetries, settings.n_climbs, starts, self.rng)
 
-    def _search_further(self, n_left: int) -> Array:
+    def _search_further(self, search: Search, n_left: int) -> Array:
         """Return the search's next points. It ends early rather than leave none for the confirmation."""
-        assert self.search is not None
-        points = self.search.ask(self._known(), self.rng)
+        points = search.ask(self._known(), self.rng)
         if 0 < len(points) <= n_left - n_to_confirm(self.settings):
             return np.clip(points, *self.settings.transformer.limits)
-        self.search.is_over = True
-        self._take_findings(self.search)
+        search.is_over = True
+        self._take_findings(search)
         return points[:0]
 
     def _take_findings(self, search: Search) -> None:
@@ -227,7 +224,7 @@ class Engine:
         self.too_symmetric |= search.too_symmetric
         known = self._known()
         rows = np.arange(search.first_row, len(known.log))
-        is_far = replace(known, modes=known.modes[:1]).depths(known.log.U[rows], ()) > FAR
+        is_far = replace(known, modes=known.modes[:1]).depths(known.log.U[rows], self.symmetries) > FAR
         # A high point that no valley parts from the mode shows a tail or a ridge that the surrogate lacks.
         is_high = known.log.y[rows] > known.top - bulk_depth(known.log.U.shape[1])
         self.unused = tuple(rows[is_far & ~(is_high & np.isin(rows, search.led_home))].tolist())

@@ -21,10 +21,8 @@ from pyvbmc.engine.training_set import bulk_depth
 from pyvbmc.mixture import GaussianMixture
 
 FAR = 3.0  # In bulk depths. A point that every known mode puts deeper than this lies apart from them.
-_LEAST_LOG_ODDS, _GOOD_LOG_ODDS = (
-    -1.5,
-    3.0,
-)  # A guess below the first is not tested, and above the second it is.
+_LEAST_LOG_ODDS = -1.5  # A less likely guess is tested only once another has held.
+_GOOD_LOG_ODDS = 3.0  # A likelier one is tested however few climbs are allowed.
 _MAX_GOOD_GUESSES = 12
 _REFUTING_SDS = 8.0  # Far from its points the surrogate is overconfident, but not by this much.
 _N_CHECKS = {False: 2, True: 10}  # Further images that must agree, for an exact and for a noisy target.
@@ -92,6 +90,11 @@ class Search:
     """Those of them whose climb ended in a known mode."""
     n_seen: int = 0
     is_over: bool = False
+
+    @property
+    def has_lead(self) -> bool:
+        """Whether a guess awaits its test, or a climb is under way beyond its first step."""
+        return self.originals is not None or (self.climb is not None and self.climb.n_steps > 1)
 
     def ask(self, known: Known, rng: np.random.Generator) -> Array:
         """Take in the values at the points asked for last, and return the next points, or none at the end."""
