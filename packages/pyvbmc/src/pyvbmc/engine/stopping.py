@@ -14,6 +14,8 @@ from pyvbmc.engine.training_set import bulk_depth
 
 _TOLERANCE = 0.023  # For the variance of the log density under the posterior, in one variable.
 _GREATEST_TOLERANCE = 1.0  # However long a run has been, a worse surrogate is not called stable.
+_USUAL_COST, _COST_OF_NOISE = 12, 7  # Evaluations a variable: if exact, and for each unit of noise SD,
+_COSTLIEST_NOISE = 2.0  # up to this SD.
 _N_PARTICLES = 150  # Enough for averages over the posterior.
 _N_ERRORS = 20  # The latest prediction errors, which test the surrogate's variances.
 _UNSEEN_SHARE = 0.25  # The share of the shape's SD that has been found to carry over to the evidence.
@@ -83,7 +85,8 @@ def tolerance(n_dims: int, n_evaluations: int, noise_sd: float) -> float:
     """Return the variance of the log density that is accepted. It widens once a run has cost enough."""
     noisiness = min(noise_sd, 1)
     strictest = _TOLERANCE * np.sqrt(n_dims) * max(1, n_dims / 2) ** (1.25 * noisiness)
-    effort = n_evaluations / ((12 + 7 * noisiness) * (n_dims + 1))
+    usual_cost = _USUAL_COST + _COST_OF_NOISE * min(noise_sd, _COSTLIEST_NOISE)
+    effort = n_evaluations / (usual_cost * (n_dims + 1))
     return min(float(strictest) * max(1, effort) ** 2, _GREATEST_TOLERANCE)
 
 
