@@ -223,3 +223,10 @@ def test_stop_reason(phase, n_spare, n_iterations, reason):
 def test_descent_end(fields, options, end):
     bench = Bench(**options)
     assert descent_end(replace(bench.state.descent, **fields), bench.context) == end
+
+
+def test_a_review_takes_tall_steps_for_noise_of_their_height():
+    bench = Bench(lambda U: 20 * np.floor(quadratic(U) / 20)).until("review")
+    assert bench.state.review.smoother.trend.noise_sd >= 20
+    shown = np.delete(bench.context.data.y, bench.state.review.hidden)
+    assert len(np.unique(shown)) == len(shown)

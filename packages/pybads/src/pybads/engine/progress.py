@@ -84,7 +84,7 @@ class Review:
 
     smoother: Smoother
     hidden: Array
-    """Rows that crowd into one ripple, where they would pass for a precise measure of the trend."""
+    """Rows that crowd into one ripple or step, where they would pass for a precise measure of the trend."""
     n_batches: int = 0
 
 

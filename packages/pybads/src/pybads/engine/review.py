@@ -16,11 +16,11 @@ from pybads.engine.smoother import Smoother
 from pybads.engine.state import Context, Step
 from pybads.search import Neighbourhood, TrustRegion
 
-# Gaps above the best value, in tolerances: one that is negligible, a ripple's height, and one that is low.
+# Gaps above the best value, in tolerances: one that is negligible, a ripple's least height, and one that is low.
 _NEGLIGIBLE, _RIPPLE, _LOW = 300, 700, 10_000
 _RATIO = 5.0  # Smooth valleys, however curved, seldom rise this many times slower than near their minimum.
 _AGAIN = 30  # A gain of this many tolerances since the last review earns another.
-_N_BATCHES = 4
+_N_BATCHES = 6
 _MAX_REVIEWS = 3
 _PATCH = 0.3  # Where the next descent starts, as a share of the valley that the review found.
 
@@ -47,9 +47,13 @@ def looks_rough(around: Neighbourhood, y: Array, tol_fun: float) -> bool:
 
 
 def begin_review(state: State, context: Context) -> Step:
-    """Begin to smooth the evaluations so far."""
-    y, best, height = context.data.y, context.best_row(), _RIPPLE * context.tol_fun
-    hidden = np.setdiff1d(np.flatnonzero(y < y[best] + height), best)
+    """Begin to smooth the evaluations so far, taking the noise to be as large as the ripples or steps."""
+    y, best, ripple = context.data.y, context.best_row(), _RIPPLE * context.tol_fun
+    levels, firsts = np.unique(y, return_index=True)
+    steps = levels[np.isfinite(levels)][1 : context.D + 2] - y[best]
+    height = max(ripple, float(np.median(steps))) if len(steps) else ripple
+    is_repeat = ~np.isnan(y) & ~np.isin(np.arange(len(y)), firsts)
+    hidden = np.setdiff1d(np.flatnonzero(is_repeat | (y < y[best] + ripple)), best)
     state.review = Review(Smoother.start(_without(hidden, context), height), hidden)
     state.reviewed_values.append(float(y[best]))
     return Step("review")
