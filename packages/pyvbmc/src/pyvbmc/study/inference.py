@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 Fitted = Result | Mapping[Label, Result] | None
 """What ``pybads.fit`` returned."""
 
-N_CLIMBS = 4
+FIRST_CLIMBS, LATER_CLIMBS = 4, 2
 """Runs search harder for other modes than ``VBMC`` does by default, which costs less than further runs."""
 BUDGET_FACTOR = 3
 """Their default budget, as a multiple of that of ``VBMC``. Only further modes and hard ridges use it."""
@@ -266,12 +266,12 @@ class RunRequest:
         is_begun = study.holds(problem, f"{self.prefix}run-{len(done)}")  # What was paid for is used.
         total = self.n_runs or len(done) + (is_needed or is_begun)
         budget = BUDGET_FACTOR * default_budget(len(problem.space.names), problem.noise != "exact")
-        options = {"n_climbs": N_CLIMBS, "max_fun_evals": budget, **options}
-        work = partial(run_vbmc, options, inference_box(problem.space, head.optimum if head else None))
-        return [
-            Job(problem, f"{self.prefix}run-{i}", partial(work, None if i == 1 else head), keep=True)
-            for i in range(len(done), total)
-        ]
+        box, jobs = inference_box(problem.space, head.optimum if head else None), []
+        for i in range(len(done), total):
+            own = {"n_climbs": LATER_CLIMBS if i else FIRST_CLIMBS, "max_fun_evals": budget, **options}
+            work = partial(run_vbmc, own, box, None if i == 1 else head)
+            jobs.append(Job(problem, f"{self.prefix}run-{i}", work, keep=True))
+        return jobs
 
     def stacking(self, runs: list[Run]) -> Job:
         """A stack is worth keeping if it takes evaluations of its own."""
