@@ -34,12 +34,12 @@ class StudyWarning(UserWarning):
     """Some of a study's results should not be trusted as they stand."""
 
 
-def warn(lines: list[str]) -> None:
-    """Give one warning, if there is anything to say. It points at the caller of the caller's caller."""
+def warn(lines: list[str], stacklevel: int = 4) -> None:
+    """Give one warning, if there is anything to say. It points at the user's call, so many frames up."""
     if len(lines) > MAX_LINES:
         lines = [*lines[:MAX_LINES], f"... and {len(lines) - MAX_LINES} more: see summary()."]
     if lines:
-        warnings.warn("\n".join(lines), StudyWarning, stacklevel=4)
+        warnings.warn("\n".join(lines), StudyWarning, stacklevel=stacklevel)
 
 
 def diagnostics(results: Iterable["Result"]) -> list[str]:

@@ -40,11 +40,16 @@ class HeldOut(Result):
         return math.nan if self.error else float(self.terms.sum())
 
     @property
+    def n_obs(self) -> int | None:
+        """The number of rows that were scored, if the terms tell. A row that the model skips scores 0."""
+        return int(np.count_nonzero(self.terms)) if len(self.terms) == len(self.term_of_row) else None
+
+    @property
     def se(self) -> float:
         """The standard error of the total, from the scatter of the terms."""
         if len(self.terms) < 2 or not math.isfinite(self.total):
             return math.nan
-        return math.sqrt(len(self.terms) * self.terms.var(ddof=1))
+        return math.sqrt(len(self.terms) * (self.terms - self.terms[0]).var(ddof=1))  # Equal terms give 0.
 
     def summary(self) -> "pd.DataFrame":
         """Return ``to_frame()``, with notes on how far to trust it."""
@@ -86,13 +91,14 @@ class HeldOutByGroup(Results[HeldOutT]):
 
     def summary(self) -> "pd.DataFrame":
         """Return ``to_frame()``, with the total and notes on how far to trust it."""
-        notes = [f"The sum over {len(self)} groups is {self.total:.2f}.", *diagnostics(self.values())]
+        notes = [f"The sum over {len(self)} groups is {self.total:.2f}."] * (not math.isnan(self.total))
+        notes += diagnostics(self.values())
         return report(self.to_frame(), f"{_title(next(iter(self.values())))}, by group", notes)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw each group's score for an average row, with its 95% interval."""
         intervals = [
-            (one.total + plots.Z95 * one.se * np.array([0, -1, 1])) / len(one.term_of_row)
+            (one.total + plots.Z95 * one.se * np.array([0, -1, 1])) / max(len(one.term_of_row), 1)
             for one in self.values()
         ]
         name = f"{_title(next(iter(self.values())))} per row"

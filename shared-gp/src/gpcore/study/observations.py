@@ -21,6 +21,7 @@ N_TEST_POINTS = 2
 def count_scored(study: Study, problems: Sequence[Problem], n_obs: NumberOfObservations) -> list[int | None]:
     """Return the ``n`` of BIC for each prepared problem. Only incomplete data take any evaluations."""
     counts = {p: count_observations(p.data, n_obs, grouped=p.label is not None) for p in problems}
+    counts |= {p: int(p.scored_rows.sum()) for p in problems if p.scored_rows is not None}
     if n_obs is not None and not isinstance(n_obs, str):
         return list(counts.values())
     unsure = []
@@ -32,7 +33,8 @@ def count_scored(study: Study, problems: Sequence[Problem], n_obs: NumberOfObser
     for problem, skipped in zip(unsure, study.run([Job(p, "rows", _skipped) for p in unsure]), strict=True):
         if skipped.any():
             trials = tables.column(problem.data, n_obs) if n_obs else np.ones(len(skipped))
-            counts[problem] = int(trials[~skipped].sum())
+            counted = ~skipped if problem.scored_rows is None else ~skipped & problem.scored_rows
+            counts[problem] = int(trials[counted].sum())
     return list(counts.values())
 
 

@@ -229,6 +229,15 @@ def flattened(p: Mapping[str, float | Mapping[Hashable, float]]) -> dict[str, fl
     return flat
 
 
+def given_vector(values: Mapping[str, float], space: "Space") -> Array:
+    """Return the free parameters, NaN where there is no value. A plain ``drift`` serves all its levels."""
+    x = np.full(len(space.names), np.nan)
+    for i, (name, param) in enumerate(zip(space.names, space.free, strict=True)):
+        value = values.get(name, values.get(param.name) if isinstance(param, LevelParam) else None)
+        x[i] = value if isinstance(value, numbers.Real) else np.nan
+    return x
+
+
 def nearest_turn(params: Mapping[str, Param], X: Array, centre: Array) -> Array:
     """Return vectors of the free parameters, with periodic ones moved by whole periods towards ``centre``."""
     X = np.array(X, dtype=float)

@@ -12,12 +12,13 @@ from gpcore.blackbox.storage import PathLike
 from gpcore.checks import whole_number
 from gpcore.study import tables
 from gpcore.study.batches import run_batches
+from gpcore.study.diagnostics import warn
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import Label, listing, split
 from gpcore.study.params import named
 from gpcore.study.predictive import PlainColumn, Prediction
 from gpcore.study.problem import Problem
-from gpcore.study.results import as_groups, confirmed_problems, label_columns
+from gpcore.study.results import as_groups, confirmed_problems, label_columns, succeeded
 from gpcore.study.runner import Job, open_study
 from gpcore.study.simulation import Responses, Simulate, Simulator, kept_columns
 from gpcore.study.tables import Table
@@ -53,8 +54,8 @@ class Predicts:
         Parameters
         ----------
         simulate : callable, optional
-            ``simulate(p, data, rng)`` returns a whole data set for one group, or a dict of the columns to
-            replace in it. Return all that follows from a response, such as its reward. The default is the
+            ``simulate(p, data, rng)`` returns a whole data set for one group, or the columns to replace
+            in it, by name. Return all that follows from a response, such as its reward. The default is the
             simulator of a ``pyibs.Likelihood``.
         response : str or list of str, optional
             The columns' names, if ``simulate`` returns an array or a tuple of arrays.
@@ -72,7 +73,7 @@ class Predicts:
         Prediction
             The simulated trials, with tables and figures of any statistic against the data.
         """
-        results: Mapping[Label, Any] = as_groups(self)
+        results, failed = succeeded(self), [label for label, one in as_groups(self).items() if one.error]
         first, n_draws = next(iter(results.values())), whole_number("n_draws", n_draws)
         seed = first.entropy if seed is None else seed
         with open_study("predict", seed, n_jobs, executor, progress, checkpoint) as study:
@@ -83,20 +84,25 @@ class Predicts:
                 [Job(problems[0], "outcomes", partial(simulator.refuse_stale_outcomes, problems[0].data))]
             )
             points = {}
-            for problem in problems if data is None else _on_other_trials(problems, data, first.by):
+            for problem in problems if data is None else _on_other_trials(problems, data, first.by, failed):
                 rng = np.random.default_rng(study.seed_for(problem.label, "parameters"))
                 points[problem] = results[problem.label]._parameter_draws(n_draws, rng)
             batches = run_batches(study, partial(_simulate, simulator), points, DRAWS_PER_JOB)
-        return _assembled(batches, first.by)
+        notes = [f"The runs of {listing(failed)} failed, so their trials are left out."] if failed else []
+        warn(notes, stacklevel=3)
+        return replace(_assembled(batches, first.by), notes=tuple(notes))
 
 
-def _on_other_trials(problems: list[Problem], data: Table, by: tuple[Hashable, ...]) -> list[Problem]:
+def _on_other_trials(
+    problems: list[Problem], data: Table, by: tuple[Hashable, ...], failed: list[Label]
+) -> list[Problem]:
     """Return the problems of the groups in ``data``. Data that name no group serve every group."""
     by_label = {problem.label: problem for problem in problems}
     if by and tables.is_table(data) and not set(by) & {*tables.column_names(data), *_index_names(data)}:
         groups = dict.fromkeys(by_label, data)
     else:
         groups = split(data, by, hide=getattr(problems[0].log_likelihood, "hides_group_column", False))
+    groups = {label: rows for label, rows in groups.items() if label not in failed} or groups
     if unknown := [label for label in groups if label not in by_label]:
         raise ValueError(f"data has the groups {listing(unknown)}, for which there is no result.")
     return [replace(by_label[k], data=rows, fingerprint=Fingerprint.of(rows)) for k, rows in groups.items()]

@@ -81,6 +81,7 @@ class Prediction(Stored):
     """The columns that tell the groups apart."""
     responses: tuple[Hashable, ...]
     """The columns that the simulator replaced or added."""
+    notes: tuple[str, ...] = ()
 
     @property
     def n_draws(self) -> int:
@@ -148,13 +149,13 @@ class Prediction(Stored):
         )
         # The data count as one more draw, so that p is never 0.
         beyond = np.minimum(simulated.le(data, axis=0).sum(axis=1), simulated.ge(data, axis=0).sum(axis=1))
-        p = np.minimum(1, 2 * (beyond + 1) / (simulated.count(axis=1) + 1)).where(data.notna())
+        p = np.minimum(1, 2 * (beyond + 1) / (simulated.count(axis=1) + 1)).where((data - median).notna())
         table = pd.DataFrame({"data": data, "predicted": median, "lower": lower, "upper": upper, "p": p})
         table = (table if conditions else table.droplevel(1)).rename_axis(["statistic", *conditions])
-        n_outside, n_cells = int(((data < lower) | (data > upper)).sum()), data.count()
+        n_outside, n_cells = int(((data < lower) | (data > upper)).sum()), p.count()
         notes = [f"The data lie outside the range in {n_outside} of {n_cells} rows."] if n_cells else []
         title = f"The data, and {100 * level:g}% of {self.n_draws} simulations"
-        return report(table, title, notes, probabilities=["p"])
+        return report(table, title, [*notes, *self.notes], probabilities=["p"])
 
     def plot(
         self,

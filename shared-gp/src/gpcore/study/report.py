@@ -13,6 +13,8 @@ MAX_ROWS = 60
 ERROR_ENDINGS = ("_se", "_sd")
 MAX_DECIMALS = 7
 """A number that needs more is written with an exponent."""
+ROUNDING = 1e-14
+"""An error below this share of its number is only rounding."""
 
 
 class Report(pd.DataFrame):
@@ -76,7 +78,7 @@ def number_text(value: float, error: float = 0.0) -> str:
     """Return a number with the digits that its error warrants. NaN is blank."""
     if not math.isfinite(value):
         return "" if math.isnan(value) else str(value)
-    if not 0 < error < math.inf:
+    if not ROUNDING * abs(value) < error < math.inf:
         return f"{value:.2f}" if 10 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
     decimals = 1 - math.floor(math.log10(error))
     rounded = round(value, decimals) + 0.0  # Adding 0 turns -0 into 0.

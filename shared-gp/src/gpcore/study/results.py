@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+import numpy as np
+
 from gpcore.blackbox import Evaluations, storage
 from gpcore.study.arguments import make_problems
 from gpcore.study.diagnostics import diagnostics, warn
@@ -188,7 +190,7 @@ def origin(study: Study, problem: Problem, by: tuple[Label, ...], landmark: Eval
         "noise": problem.noise,
         "edits_data": problem.edits_data,
         "landmark": landmark,
-        "log_prior": float(problem.space.log_prior(landmark.X).sum()),
+        "log_prior": float(problem.space.log_prior(landmark.X[~np.isnan(landmark.y)]).sum()),
         "entropy": study.entropy,
     }
 
@@ -239,6 +241,14 @@ class Results(Stored, Mapping[Label, ResultT], Generic[ResultT]):
 def as_groups(results: Any) -> Mapping[Any, Any]:
     """Return one result, or many, by label."""
     return {results.label: results} if isinstance(results, Result) else results
+
+
+def succeeded(results: Any) -> dict[Label, Any]:
+    """Return, by label, those of one result or many that did not fail. Raise if all did."""
+    groups = as_groups(results)
+    if all(result.error for result in groups.values()):
+        next(iter(groups.values())).require_success()
+    return {label: result for label, result in groups.items() if not result.error}
 
 
 def deliver(results: Sequence[Result], problems: Sequence[Problem]) -> None:

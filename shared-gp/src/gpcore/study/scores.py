@@ -2,18 +2,22 @@
 
 import itertools
 import math
+import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpcore.study import tables
 from gpcore.study.comparison import CRITERIA, Comparison
-from gpcore.study.diagnostics import diagnostics
+from gpcore.study.diagnostics import diagnostics, grouped_notes
 from gpcore.study.groups import by_columns, listing, of_group, plain_label
 from gpcore.study.held_out import HeldOut
 from gpcore.study.results import Result, Results, as_groups
 from gpcore.types import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Grouped = dict[Any, Mapping[Any, Any]]
 """For each model's name, its result for each group's label."""
@@ -176,21 +180,52 @@ def _notes(grouped: Grouped, criterion: str, check_data: bool) -> list[str]:
             for name, result in firsts.items()
             if result.use_priors
         ]
-    for label in next(iter(grouped.values())) if criterion == "bic" else ():
-        counts = {name: results[label].n_obs for name, results in grouped.items()}
-        if None in counts.values() or len(set(counts.values())) > 1:
-            raise ValueError(
-                f"BIC needs the same, known number of observations in every model, but{of_group(label)} they "
-                f"are {counts}. Pass n_obs to fit."
-            )
+    mismatches = {
+        label: _mismatches({name: results[label] for name, results in grouped.items()}, criterion)
+        for label in next(iter(grouped.values()))
+    }
+    return notes + grouped_notes(mismatches.items())
+
+
+def _mismatches(results: Mapping[Any, Any], criterion: str) -> list[str]:
+    """Return what makes one group's scores unequal, though its data are the same. Raise if BIC is unknown."""
+    first, notes = next(iter(results.values())), []
+    counts = {name: getattr(result, "n_obs", None) for name, result in results.items()}
+    differ = len(set(counts.values()) - {None}) > 1
+    if criterion == "bic" and (differ or None in counts.values()):
+        raise ValueError(
+            f"BIC needs the same, known number of observations in every model, but{of_group(first.label)} "
+            f"they are {counts}. Pass n_obs to fit."
+        )
+    if differ:
+        notes.append("The models score different numbers of rows, which shifts their totals by itself.")
+    if criterion == "log_likelihood" and len({one.fold_of_row.tobytes() for one in results.values()}) > 1:
+        notes.append("The models had different folds, which may favour one. Use the same folds.")
     return notes
 
 
 def is_score_table(models: object) -> bool:
     """Return whether ``models`` is a table of numbers, as opposed to results by name."""
     if isinstance(models, Mapping):
-        return bool(models) and all(map(tables.is_column, models.values()))
+        return bool(models) and all(map(_holds_scores, models.values()))
     return tables.is_table(models)
+
+
+def _holds_scores(entry: object) -> bool:
+    """Return whether an entry of a dict is a column, one number, or numbers by the groups' labels."""
+    parts = entry.values() if isinstance(entry, Mapping) else [entry]
+    return tables.is_column(entry) or all(isinstance(part, numbers.Real) for part in parts)
+
+
+def _score_frame(table: Any) -> "pd.DataFrame":
+    """Return a table of scores. Columns that have labels of their own are matched by those."""
+    import pandas as pd
+
+    if not isinstance(table, Mapping):
+        return tables.to_pandas(table)
+    if all(isinstance(entry, pd.Series | Mapping) for entry in table.values()):
+        return pd.DataFrame(dict(table))
+    return tables.to_pandas({k: [v] if isinstance(v, numbers.Real) else v for k, v in table.items()})
 
 
 def _compare_table(table: object, criterion: str | None, by: tuple[Any, ...]) -> Comparison:
@@ -200,7 +235,7 @@ def _compare_table(table: object, criterion: str | None, by: tuple[Any, ...]) ->
             f"Say what the table holds, and so whether higher is better: pass criterion= as one of "
             f"{listing(list(CRITERIA))}."
         )
-    frame = tables.to_pandas(table)
+    frame = _score_frame(table)
     by = by or _label_columns(frame)
     if absent := [name for name in by if name not in frame.columns and name not in frame.index.names]:
         raise ValueError(f"by={absent[0]!r} is not a column of the table, which has {listing(list(frame))}.")
@@ -224,7 +259,7 @@ def _compare_table(table: object, criterion: str | None, by: tuple[Any, ...]) ->
     return _ranked(criterion, names, columns, labels, scores, np.zeros_like(scores), [])
 
 
-def _label_columns(frame: Any) -> tuple[Any, ...]:
+def _label_columns(frame: "pd.DataFrame") -> tuple[Any, ...]:
     """Return the columns of text. Raise if a column of numbers may hold labels rather than scores."""
     kinds = {name: dtype.kind for name, dtype in frame.dtypes.items()}
     text = [name for name, kind in kinds.items() if kind not in "iuf"]

@@ -63,12 +63,12 @@ class Simulator:
     def _completed(self, returned: Any, design: Table) -> Table:
         """Return the whole data set that the simulator's output stands for."""
         if self.responses:
-            return tables.with_columns(design, self._named_columns(returned, tables.n_rows(design)))
-        if isinstance(returned, Mapping) and tables.is_table(design):
-            if not isinstance(design, Mapping):
-                return tables.with_columns(design, returned)
-            if tables.is_table(returned) and tables.n_rows(returned) == tables.n_rows(design):
-                return {**design, **returned}
+            return _joined(design, self._named_columns(returned, tables.n_rows(design)))
+        if isinstance(returned, Mapping) and tables.is_table(design) and not isinstance(design, Mapping):
+            return _joined(design, returned)
+        if _is_part_of(design, returned):
+            columns = {name: returned[name] for name in tables.column_names(returned)}
+            return {**design, **columns} if isinstance(design, Mapping) else _joined(design, columns)
         if returned is None or (tables.is_frame(design) and not tables.is_frame(returned)):
             raise TypeError(
                 f"simulate must return a whole data set, but returned a {type(returned).__name__}. "
@@ -143,6 +143,25 @@ class Simulator:
         scores = np.subtract(*np.split(np.array(values), 2, axis=1))
         errors = scores.std(axis=0, ddof=1) / np.sqrt(N_TEST_DATASETS)
         return bool(np.all(np.abs(scores.mean(axis=0)) <= MAX_SCORE_T * errors))
+
+
+def _joined(design: Table, columns: Mapping[Any, object]) -> Table:
+    """Return the design with these columns, which the simulator may have put in another order."""
+    ordered = {
+        name: np.atleast_1d(tables.as_array(own))[tables.row_order(own, design)]
+        for name, own in columns.items()
+    }
+    return tables.with_columns(design, ordered)
+
+
+def _is_part_of(design: Table, returned: object) -> bool:
+    """Return whether a table has the design's number of rows, but lacks some of its columns."""
+    return (
+        tables.is_table(design)
+        and tables.is_table(returned)
+        and tables.n_rows(returned) == tables.n_rows(design)
+        and not set(tables.column_names(design)) <= set(tables.column_names(returned))
+    )
 
 
 def kept_columns(design: Table, dataset: Table) -> list[Hashable]:

@@ -38,7 +38,7 @@ def is_pandas(data: object) -> bool:
 def is_column(values: object) -> bool:
     """Return whether an entry of a dict has a value for each row, rather than being a constant."""
     is_array = hasattr(values, "__array__") and getattr(values, "ndim", 1) > 0 and hasattr(values, "__len__")
-    return is_array or isinstance(values, list | tuple | range)
+    return (is_array and not isinstance(values, Mapping)) or isinstance(values, list | tuple | range)
 
 
 def is_table(data: object) -> bool:
@@ -146,6 +146,19 @@ def _take(values: Any, positions: Array) -> Any:
     return nw.to_native(
         nw.from_native(values, allow_series=True, pass_through=True)[positions], pass_through=True
     )
+
+
+def row_order(values: Any, table: Table) -> Array | slice:
+    """Return what puts a value for each row in the order of the table's rows.
+
+    A pandas Series is matched by its labels, unless pandas made those up, as ``reset_index`` does.
+    """
+    ours, theirs = (getattr(part, "index", None) for part in (table, values))
+    if not all(getattr(index, "is_unique", False) for index in (ours, theirs)):
+        return slice(None)
+    is_made_up = hasattr(theirs, "step") and not hasattr(ours, "step")  # Only a RangeIndex has a step.
+    order = values.index.get_indexer(ours)
+    return slice(None) if is_made_up or order.min() < 0 or len(order) < len(values) else order
 
 
 def with_columns(table: Table, new: Mapping[Any, ArrayLike]) -> Table:

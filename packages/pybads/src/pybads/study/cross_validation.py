@@ -189,7 +189,8 @@ def cross_validate(  # type: ignore[misc]
             [one.scoring_job(fit, plan.n_repeats) for one, fit in zip(splits, fits, strict=True)]
         )
     outcomes: dict[Problem, list[_Outcome]] = {problem: [] for problem in problems}
-    for one, fit, score in zip(splits, fits, scores, strict=True):
+    for one, problem, fit, score in zip(splits, training, fits, scores, strict=True):
+        fit._problem = problem
         outcomes[one.problem].append((one, fit, score))
     results = [_assembled(study, p, columns, masks[p.label], outcomes[p]) for p in problems]
     deliver(results, problems)
@@ -209,6 +210,8 @@ def _folds_of(rows: Table, folds: int | str | Sequence[str], label: Label) -> Fo
         if len(positions) < 2:
             raise ValueError(f"{folds!r} has only one value{of_group(label)}, which leaves no rows to fit.")
         return {fold: np.isin(np.arange(n_rows), own) for fold, own in positions.items()}
+    if tables.is_column(folds):
+        raise TypeError("folds must be a number or a column's name. Add these labels to data as a column.")
     n_folds = whole_number("folds", folds, least=2)
     if n_folds > n_rows:
         raise ValueError(f"folds is {n_folds}, but there are only {n_rows} rows{of_group(label)}.")

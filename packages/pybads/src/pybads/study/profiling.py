@@ -290,14 +290,15 @@ class _Walk:
         X[:, index] = side.value(distance)
         X = space.wrap(X).clip(space.box.lb, space.box.ub)
         objective = replace(self.job, seed=self.job.seed + len(side.points)).objective()
-        scores = np.fmax(objective.evaluate_all(X).y + space.log_prior(X), -np.inf)
-        return Point(distance, X[scores.argmax()], float(scores.max()))
+        values = objective.evaluate_all(X).y  # NaN is a fault, while -inf is an answer.
+        scores = np.fmax(values + space.log_prior(X), -np.inf)
+        return Point(distance, X[scores.argmax()], float(scores.max()), sound=not np.isnan(values).all())
 
     def _by_bads(self, guess: Point, side: Side) -> Point:
         space, x = self.job.problem.space, guess.x.copy()
         others = np.arange(len(x)) != side.index
         if not (others.any() or side.noisy):
-            return replace(guess, sound=math.isfinite(guess.score))
+            return guess
         job = replace(self.job, seed=self.job.seed + len(side.points), journal=None)
         reduced = replace(job.problem, space=space.holding(np.where(others, np.nan, x)))
         start = run_start(self.options, x[others], replace(job, problem=reduced))

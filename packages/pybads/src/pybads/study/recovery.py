@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from scipy import special
 
 from gpcore.blackbox.storage import PathLike
 from gpcore.records import record
@@ -58,6 +57,10 @@ class Recovery(Stored):
             estimates[i, own] = nearest_turn(fit.parameters, fit.x, self.truths[i, own])
         return estimates
 
+    @property
+    def _logarithmic(self) -> list[str]:
+        return list({name for fit in self.fits.values() for name in fit.names if fit.parameters[name].log})
+
     def to_frame(self) -> "pd.DataFrame":
         """Return the fits' table, with a column ``true_NAME`` for each free parameter."""
         import pandas as pd
@@ -70,7 +73,8 @@ class Recovery(Stored):
 
         The columns are the bias with its standard error, the RMS error, the linear and the rank correlation
         with the truth, and ``coverage``: the share of Wald intervals at ``level`` that hold the truth. That
-        is among the ``n_intervals`` fits whose standard error is sound.
+        is among the ``n_intervals`` fits whose standard error is sound. With ``log=True``, the correlation
+        is that of the logarithms.
         """
         import pandas as pd
 
@@ -79,7 +83,10 @@ class Recovery(Stored):
         estimates = pd.DataFrame(self.estimates, columns=self.names)
         errors = estimates - truths
         truths = truths.where(errors.notna())
-        widths = pd.DataFrame([_half_widths(fit, level) for fit in self.fits.values()], columns=self.names)
+        pairs = zip(self.fits.values(), errors.to_dict("records"), strict=True)
+        covered = pd.DataFrame([_covered(*pair, level) for pair in pairs], columns=self.names, dtype=float)
+        for table in (truths, estimates):  # Or the few largest values would set the correlation.
+            table[self._logarithmic] = np.log(table[self._logarithmic])
         with np.errstate(invalid="ignore", divide="ignore"):  # A constant has no correlation.
             correlations = {
                 "correlation": estimates.corrwith(truths),
@@ -90,8 +97,8 @@ class Recovery(Stored):
             "bias_sd": errors.sem(),
             "rmse": np.sqrt((errors**2).mean()),
             **{name: values.where(errors.count() > 2) for name, values in correlations.items()},
-            "coverage": (errors.abs() <= widths).sum() / widths.count(),
-            "n_intervals": widths.count(),
+            "coverage": covered.mean(),
+            "n_intervals": covered.count(),
             "n_on_bound": [sum(name in fit.on_bound for fit in self.fits.values()) for name in self.names],
         }
         title = f"Recovery from {len(truths)} simulated data sets; coverage of {100 * level:g}% intervals"
@@ -107,17 +114,21 @@ class Recovery(Stored):
             ends = [np.nanmin(pair), np.nanmax(pair)]
             panel.plot(ends, ends, **plots.GUIDE)
             panel.plot(*pair, "o", color="C0", markersize=4.5, alpha=0.8)
-            panel.set(xlabel="True", ylabel="Estimated", aspect="equal")
+            scale = "log" if name in self._logarithmic else "linear"
+            panel.set(xlabel="True", ylabel="Estimated", xscale=scale, yscale=scale, aspect="equal")
             correlation = f"  (r = {r:.2f})".replace("-", "\u2212") if np.isfinite(r) else ""
             panel.set_title(plots.plain_text(name) + correlation, fontsize="medium")
         return figure
 
 
-def _half_widths(fit: Fit, level: float) -> dict[str, float]:
-    """Return the half-width of each Wald interval, or nothing if the fit's errors were not measured."""
-    if fit.curvature is None:
-        return {}
-    return {name: special.ndtri(0.5 + level / 2) * error for name, error in fit.standard_errors.items()}
+def _covered(fit: Fit, errors: Mapping[str, float], level: float) -> dict[str, bool]:
+    """Return whether each sound Wald interval holds the truth, given the estimates minus the truths."""
+    intervals = fit.wald_intervals(level) if fit.curvature else {}
+    return {
+        name: lower <= fit.estimates[name] - errors[name] <= upper
+        for name, (lower, upper) in intervals.items()
+        if not np.isnan(lower)
+    }
 
 
 def recover(
@@ -150,14 +161,14 @@ def recover(
     data : table or any object, optional
         The design that ``simulate`` fills in. With ``by``, the data sets take the groups' designs in turn.
     simulate : callable, optional
-        ``simulate(p, data, rng)`` returns a whole data set, or a dict of the columns to replace in it. Return
+        ``simulate(p, data, rng)`` returns a whole data set, or the columns to replace in it, by name. Return
         all that follows from a response, such as its reward. The default is the simulator of a
         ``pyibs.Likelihood``.
     response : str or list of str, optional
         The columns' names, if ``simulate`` returns an array or a tuple of arrays.
-    truths : Fits, Fit, Population, table, dict or list of dicts, optional
-        The true values, which the data sets take in turn. A population gives each data set a new subject.
-        By default they spread over the plausible ranges.
+    truths : Fits, Fit, Posteriors, Population, table, dict or list of dicts, optional
+        The true values, which the data sets take in turn; a group's values go with its own design. A
+        population gives each data set a new subject. By default they spread over the plausible ranges.
     n_datasets : int, optional
         The default is one for each of ``truths``, or else 20.
 

@@ -12,17 +12,16 @@ from gpcore.checks import whole_number
 from gpcore.study import Problem, Study, tables
 from gpcore.study.arguments import make_problems, spaces_of
 from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import Label
-from gpcore.study.params import Space, flattened, named
+from gpcore.study.groups import Label, listing, plain_label
+from gpcore.study.params import Space, flat_values, flattened, given_vector, named
 from gpcore.study.problem import LogLikelihood
-from gpcore.study.results import as_groups
+from gpcore.study.results import Result, Results, succeeded
 from gpcore.study.runner import Job
 from gpcore.study.simulation import Simulator
 from gpcore.study.tables import Table
-from pybads.study.results import Fit, Fits
 
 Truths: TypeAlias = Any
-"""Fits, a population, a table, a dict, a list of dicts, or ``None``."""
+"""Fits, posteriors, a population, a table, a dict, a list of dicts, or ``None``."""
 
 N_DATASETS = 20
 
@@ -67,10 +66,10 @@ class SimulatedModel:
         """Return the model that the user's arguments describe."""
         templates = {problem.label: problem for problem in make_problems(log_likelihood, space, data, by)}
         simulator.require_responses_in(data)
-        has_own_designs = isinstance(truths, Fits) and by and set(truths) <= set(templates)
-        labels, n_default = list(truths if has_own_designs else templates), N_DATASETS
+        labels, n_default = list(templates), N_DATASETS
         if truths is not None and not hasattr(truths, "sample_subjects"):
-            truths = _as_rows(truths)
+            owners, truths = _owners(truths, by), _as_rows(truths)
+            labels = owners if owners and set(owners) <= set(templates) else labels
             n_default = len(truths)
         n = whole_number("n_datasets", n_default if n_datasets is None else n_datasets)
         groups = [labels[i % len(labels)] for i in range(n)]
@@ -114,10 +113,23 @@ class SimulatedModel:
         return _as_rows(self.truths.sample_subjects(n, seed=rng))
 
 
+def _owners(truths: Truths, by: tuple[Hashable, ...]) -> list[Label]:
+    """Return the group that each set of true values belongs to, if they say."""
+    if isinstance(truths, Results):
+        return list(succeeded(truths))
+    if not by or not tables.is_table(truths):
+        return []
+    frame = tables.to_pandas(truths)
+    frame = frame.reset_index([name for name in by if name in frame.index.names and name not in frame])
+    if not set(by) <= set(frame):
+        return []
+    return [plain_label(row if len(by) > 1 else row[0]) for row in frame[list(by)].itertuples(False, None)]
+
+
 def _as_rows(truths: Truths) -> list[Mapping[str, float]]:
     """Return the true values as a dict for each data set, by their names in tables."""
-    if isinstance(truths, Fit | Fits):
-        truths = [fit.params for fit in as_groups(truths).values()]
+    if isinstance(truths, Result | Results):  # A posterior stands for its best point.
+        truths = [flat_values(one.parameters, one.landmark.X[0]) for one in succeeded(truths).values()]
     elif tables.is_table(truths):
         truths = tables.to_pandas(truths).to_dict("records")
     rows = [truths] if isinstance(truths, Mapping) else truths
@@ -127,12 +139,12 @@ def _as_rows(truths: Truths) -> list[Mapping[str, float]]:
 
 
 def _checked(row: Mapping[str, float], space: Space, number: int) -> dict[str, float]:
-    try:
-        x = np.array([float(row[name]) for name in space.names])
-    except (LookupError, TypeError, ValueError):
+    x = given_vector(row, space)
+    if lacking := [name for name, value in zip(space.names, x, strict=True) if np.isnan(value)]:
         raise ValueError(
-            f"truths must give numbers for each of {space.names}, by name, got {row!r:.200}."
-        ) from None
+            f"truths must give numbers for each of {space.names}, by name, but row {number} has none for "
+            f"{listing(lacking)}."
+        )
     if not (space.box.contains(x[None])[0] and np.array_equal(space.wrap(x), x)):
         raise ValueError(f"Row {number} of truths, {row}, is not allowed by params.")
     return dict(zip(space.names, x, strict=True))

@@ -9,7 +9,7 @@ of ``exp(l_si)`` under the Pareto-smoothed ratios.
 import math
 from collections.abc import Hashable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -19,11 +19,12 @@ from gpcore.blackbox.storage import PathLike
 from gpcore.blackbox.target import is_fatal
 from gpcore.checks import whole_number
 from gpcore.records import record
-from gpcore.study import Problem, Study, plots
+from gpcore.study import Problem, plots
 from gpcore.study.batches import run_batches
-from gpcore.study.groups import Label, listing, of_group
+from gpcore.study.diagnostics import diagnostics, warn
+from gpcore.study.groups import listing, of_group
 from gpcore.study.held_out import HeldOut, HeldOutByGroup
-from gpcore.study.results import as_groups, confirmed_problems, deliver, origin
+from gpcore.study.results import Result, as_groups, confirmed_problems, succeeded
 from gpcore.study.runner import Job, open_study
 from gpcore.types import Array, Seed
 from pyvbmc.arviz_export import to_data_tree
@@ -88,6 +89,7 @@ class LeaveOneOut(HeldOut):
 
         The draws are resampled by their weights, so some of them recur.
         """
+        self.require_success()
         rows = np.random.default_rng(self.entropy).permutation(_resampled(self.draw_weights))
         return to_data_tree(self.draws[rows], self.names, log_likelihood=self.draw_terms[rows])
 
@@ -141,9 +143,9 @@ class LeavesOneOut:
         LeaveOneOut or LeaveOneOuts
             The score as ``elpd``, with its diagnostics; by label, for several groups. ``compare`` takes it.
         """
-        posteriors: Mapping[Label, Any] = as_groups(self)
+        posteriors = succeeded(self)
         first, n = next(iter(posteriors.values())), whole_number("n", n, least=MIN_DRAWS)
-        if any(posterior.noise != "exact" for posterior in posteriors.values() if not posterior.error):
+        if any(posterior.noise != "exact" for posterior in posteriors.values()):
             raise ValueError(
                 "loo needs exact terms, since noise in them would bias its importance ratios. "
                 "For a noisy log-likelihood or a simulator, use pybads.cross_validate."
@@ -155,9 +157,30 @@ class LeavesOneOut:
                 p: _proposal(posteriors[p.label], n, study.seed_for(p.label, "draws")) for p in problems
             }
             batches = run_batches(study, _terms, {p: X for p, (X, _) in proposals.items()}, DRAWS_PER_JOB)
-        results = [_scored(study, posteriors[p.label], p, *proposals[p], batches[p]) for p in problems]
-        deliver(results, problems)
-        return LeaveOneOuts({r.label: r for r in results}) if isinstance(self, Mapping) else results[0]
+        scored = {p.label: _scored(posteriors[p.label], p, *proposals[p], batches[p]) for p in problems}
+        results = {label: scored.get(label) or _failed(one) for label, one in as_groups(self).items()}
+        warn(diagnostics(results.values()), stacklevel=3)
+        return LeaveOneOuts(results) if isinstance(self, Mapping) else results[first.label]
+
+
+def _inherited(posterior: Result) -> dict[str, Any]:
+    """Return the fields that say what a posterior is a result of."""
+    return {field.name: getattr(posterior, field.name) for field in fields(Result) if field.init}
+
+
+def _failed(posterior: Result) -> LeaveOneOut:
+    """Return the score of a group that has no posterior."""
+    nothing = np.empty((0, 0))
+    return LeaveOneOut(
+        **_inherited(posterior),
+        terms=np.empty(0),
+        term_of_row=np.empty(0, int),
+        pareto_k=np.full(1, math.nan),
+        p_loo=math.nan,
+        draws=nothing,
+        draw_weights=np.empty(0),
+        draw_terms=nothing,
+    )
 
 
 def _k_limit(draws: Array) -> float:
@@ -188,7 +211,7 @@ def _terms(X: Array, _seed: int, job: Job) -> list[Array | None]:
 
 
 def _scored(
-    study: Study, posterior: Any, problem: Problem, X: Array, log_q: Array, batches: list[list[Array | None]]
+    posterior: Result, problem: Problem, X: Array, log_q: Array, batches: list[list[Array | None]]
 ) -> LeaveOneOut:
     outputs = [terms for batch in batches for terms in batch]
     possible = [i for i, terms in enumerate(outputs) if terms is not None and np.isfinite(terms).all()]
@@ -205,7 +228,7 @@ def _scored(
     for impossible in (np.isneginf(own) for own in outputs if own is not None):
         if impossible.sum() == 1:  # Without this row the posterior would reach where no draw has weight.
             pareto_k[impossible] = math.inf
-    warnings = [line for line in posterior.warnings if line not in problem.warnings]
+    warnings = list(posterior.warnings)
     if high := np.flatnonzero(pareto_k > _k_limit(X)).tolist():
         warnings.append(
             f"Pareto k is too high for the rows at positions {listing(high)}, so their scores may be too "
@@ -214,7 +237,7 @@ def _scored(
     if (ess := 1 / (weights @ weights)) < MIN_EFFECTIVE_SHARE * len(outputs):
         warnings.append(f"Only about {ess:.0f} draws carry weight, so the posterior is off. See its check().")
     return LeaveOneOut(
-        **origin(study, problem, posterior.by, posterior.landmark),
+        **_inherited(posterior) | {"warnings": tuple(warnings)},
         terms=scores,
         term_of_row=np.arange(len(scores)),
         total_sd=sd,
@@ -223,7 +246,6 @@ def _scored(
         draws=X,
         draw_weights=weights,
         draw_terms=terms.astype(np.float32),
-        warnings=tuple(warnings),
     )
 
 
