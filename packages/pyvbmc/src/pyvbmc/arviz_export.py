@@ -27,8 +27,9 @@ def to_data_tree(
     coords: Coords | None = None,
     space: str = "original",
     log_likelihood: Array | None = None,
+    n_chains: int = 1,
 ) -> "DataTree":
-    """Return ``draws`` (n, D) as one chain, in scalars called ``var_names`` or arrays of given shapes.
+    """Return ``draws`` (n, D), chain after chain, in scalars called ``var_names`` or arrays of given shapes.
 
     ``log_likelihood`` (n, rows) holds the terms at each draw. They become ``terms``, with the axis ``row``.
     """
@@ -38,9 +39,9 @@ def to_data_tree(
     _check_labels(shapes, axes)
 
     def group(arrays: Mapping[str, Array], axes: Mapping[str, list[str]]) -> "Dataset":
-        chain = {name: array[None] for name, array in arrays.items()}
+        chains = {name: np.stack(np.split(array, n_chains)) for name, array in arrays.items()}
         own_axes = {"sample_dims": ["chain", "draw"]} if has_trees else {}  # ArviZ 1 lets users change these.
-        return arviz.dict_to_dataset(chain, dims=axes, coords=dict(coords or {}), **own_axes)
+        return arviz.dict_to_dataset(chains, dims=axes, coords=dict(coords or {}), **own_axes)
 
     has_trees = not arviz.__version__.startswith("0.")
     groups = {"posterior": group(split_columns(draws, shapes), axes)}
