@@ -30,7 +30,8 @@ LAPSE, LONGEST = 0.03, 4.0
 STEP = 0.005
 # A path that is seen only at steps passes a bound by this many step SDs on average (Siegmund's correction).
 OVERSHOOT = 0.5826
-SD = 2.0
+STEPS_BETWEEN_SWEEPS = 8  # To remove the finished paths costs more than a step.
+SD = 1.5
 N_NODES = 8  # Of the quadrature over a window.
 N_IMPORTANCE = 4000
 
@@ -42,11 +43,15 @@ def simulate(p: Mapping[str, float], rows: Trials, rng: np.random.Generator) -> 
     upper, n_steps = np.zeros(n_rows, dtype=bool), np.zeros(n_rows)
     running, position, step = np.arange(n_rows), np.zeros(n_rows), 0
     while len(running):
-        step += 1
-        position += drift + np.sqrt(STEP) * rng.standard_normal(len(running))
-        if (ended := np.abs(position) > bound).any():
+        for _ in range(STEPS_BETWEEN_SWEEPS):
+            step += 1
+            position += rng.normal(0, np.sqrt(STEP), len(running))
+            position += drift
+            ended = np.flatnonzero(np.abs(position) > bound)
             upper[running[ended]], n_steps[running[ended]] = position[ended] > 0, step
-            running, position, drift = running[~ended], position[~ended], drift[~ended]
+            position[ended] = np.nan
+        kept = np.flatnonzero(~np.isnan(position))
+        running, position, drift = running[kept], position[kept], drift[kept]
     rt = p["delay"] + (n_steps + rng.uniform(-0.5, 0.5, n_rows)) * STEP
     lapsed = rng.random(n_rows) < LAPSE
     return np.where(lapsed, rng.random(n_rows) < 0.5, upper), np.where(
