@@ -20,7 +20,6 @@ _SHARED_MATCHES = 0.2  # or this share where cells pool their draws, which leave
 _DRAWS_PER_CELL = 4  # With fewer, the errors of a stream's cells hardly cancel.
 _MATCHES_PER_COPY = 5  # Where conditions are few, smaller counts would skew the error.
 _DRIFT = 0.5  # The squared standard errors by which parameters are expected to differ from those planned for.
-_ONE_MATCH_VARIANCE = np.pi**2 / 6  # Of a rare response that is matched once, where first order says 1.
 _MEMORY = 50  # Calls over which match rates are averaged.
 
 
@@ -64,18 +63,6 @@ def _least_block(streams: Streams, p: Array) -> Array:
     return np.maximum(least, np.where(streams.n_extra_cells, _MATCHES_PER_COPY / rarest, to_a_miss))
 
 
-def _spare_the_others(streams: Streams, p: Array, spread: Array, effort: Array) -> Array:
-    """Return a smaller effort for the other streams, where a rare response makes some draw on regardless."""
-    wait = 1 / np.minimum.reduceat(p, streams.first_cell)
-    forced = wait > effort
-    if forced.all() or not forced.any():
-        return effort
-    planned = spread / np.maximum(effort, 1)
-    spared = np.maximum(planned - _ONE_MATCH_VARIANCE * spread / wait, 0)[forced].sum()
-    others = planned[~forced].sum()
-    return np.where(forced, effort, effort * others / (others + spared)) if spared > 0 else effort
-
-
 def allocate(
     streams: Streams,
     p: Array,
@@ -95,8 +82,6 @@ def allocate(
     effort = np.sqrt(spread)
     if (total := effort.sum()) > 0:
         effort *= max(total / variance, least_draws / total)
-    if streams.mixed and total**2 > least_draws * variance:
-        effort = _spare_the_others(streams, p, spread, effort)
     if streams.mixed and total > 0:  # Keep the second-order variance under a quarter of the total.
         effort = np.maximum(effort, np.sqrt(2 * np.count_nonzero(curvature) * curvature / variance))
         effort = np.maximum(effort, _least_block(streams, p))
