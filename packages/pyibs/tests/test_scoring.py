@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -122,3 +123,12 @@ def test_a_polars_column_that_nothing_reads_can_hold_anything():
     data = pl.DataFrame(DATA).with_columns(pl.Series("notes", [object() for _ in X], dtype=pl.Object))
     likelihood = Likelihood(decide, "yes", design="x")
     assert likelihood.spawn(0)(P, data) == likelihood.spawn(0)(P, DATA)
+
+
+def test_a_forecast_counts_each_level_of_a_parameter():
+    likelihood = Likelihood(lambda p, rows, rng: rng.random(len(rows)) < p["q"][rows["level"]], "yes")
+    data = pd.DataFrame({"level": ["easy", "hard"] * 30, "yes": YES})
+    two, three = (
+        likelihood.cost({"q": pd.Series(0.5, ["easy", "hard", *more])}, data) for more in ([], ["x"])
+    )
+    assert 3 * two.fit_evaluations[0] == 2 * three.fit_evaluations[0]

@@ -35,7 +35,7 @@ def flatten(value: Parameters) -> list[float]:
     """Return the numbers among some parameters. Anything else becomes NaN, which is never near anything."""
     if isinstance(value, float | Real):
         return [float(value)]
-    if isinstance(value, np.ndarray):
+    if hasattr(value, "tolist") and not isinstance(value, np.generic):  # An array or a Series.
         return flatten(value.tolist())
     if isinstance(value, Mapping | list | tuple):
         parts = value.values() if isinstance(value, Mapping) else value

@@ -250,7 +250,8 @@ class Likelihood(NoiseSource):
         Parameters
         ----------
         p : dict
-            Parameters that fit the data roughly. Poor ones cost more.
+            Parameters that fit the data roughly. Poor ones cost more. Give one that has a value for each
+            condition as a ``pandas.Series``, which a column of conditions can index.
         data : DataFrame, dict of columns or structured array
             The trials of one fit, such as one subject's.
 
