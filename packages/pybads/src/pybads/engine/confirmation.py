@@ -15,14 +15,16 @@ from gpcore.types import Array
 from pybads.search import Neighbourhood
 
 _RISE = 40  # The rise that each step is chosen for, in tolerances.
-_LEAST_SHARE = 0.5  # Of its predicted rise, that a step must show.
+# The share of its predicted rise that the softest step must show. A step that misses the line of a ridge
+# by a little already shows half.
+_LEAST_SHARE = 0.85
 _LENGTHS = np.geomspace(1e-8, 2, 48)  # The steps to choose from, up to the width of the plausible box.
 
 
 @record("pybads.engine.Confirmation")
 @dataclass(frozen=True, eq=False)
 class Confirmation:
-    """Points (m, D) around the best, their predicted rises above its value, and their round distances."""
+    """Points (m, D) around the best, softest first, with their predicted rises and their round distances."""
 
     points: Array
     value: float
@@ -48,10 +50,11 @@ class Confirmation:
         return cls(around.points(V), around.value, np.array(rises), around.lengths(V))
 
     def holds(self, y: Array, tolerance: float) -> bool:
-        """Return whether the values at the points are no gain, and have risen about as predicted."""
+        """Return whether the values at the points are no gain, and the first has risen as predicted."""
         if len(y) < len(self.rises):
             return False
-        least_rises = np.maximum(_LEAST_SHARE * self.rises - 2 * tolerance, -tolerance)
+        least_rises = np.full(len(self.rises), -tolerance)
+        least_rises[0] = max(_LEAST_SHARE * self.rises[0] - 2 * tolerance, -tolerance)
         return bool(np.all(y[: len(self.rises)] > self.value + least_rises))
 
     def longest_gain(self, y: Array) -> float:

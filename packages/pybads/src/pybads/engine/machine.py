@@ -19,14 +19,8 @@ from pybads.search import Domain
 _OWN_PHASES = (
     *(design.design, design.extend_design, design.begin),
     *(descent.search, descent.resize_region, descent.confirm, descent.plan_poll, descent.poll),
-    *(
-        descent.plan_coarse_poll,
-        restart.end_descent,
-        review.review,
-        restart.choose_restart,
-        restart.restart,
-        restart.descend_again,
-    ),
+    *(restart.end_descent, descent.plan_coarse_poll, review.review),
+    *(restart.choose_restart, restart.restart, restart.descend_again),
 )
 PHASES: dict[str, Callable[[State, Context], Step]] = {
     **{phase.__name__: phase for phase in _OWN_PHASES},

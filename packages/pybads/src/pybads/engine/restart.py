@@ -15,7 +15,7 @@ from pybads.search import TrustRegion
 _WIDE = 0.55  # A standard error beyond this marks a poorly fixed variable. The plausible box is 2 wide.
 _COST_BASE, _COST_PER_AXIS = 25, 9  # On a nearly quadratic target, a descent takes less than these and D**2.
 _FIRST_STEP, _RADIUS = 0.3, 0.6  # Of a restart.
-_PLATEAU_PER_AXIS = 12
+_PLATEAU_PER_AXIS = 12  # The points that a restart spreads first, if the best value lies on a plateau.
 
 
 def end_descent(state: State, context: Context) -> Step:
@@ -50,12 +50,8 @@ def _ending(state: State, context: Context, is_rough: bool) -> Ending:
 
 def choose_restart(state: State, context: Context) -> Step:
     """Restart if the policy calls for it. Otherwise the descents are over."""
-    unit = max(state.unit, 10 * state.noise.least_gain(context))
-    if (
-        state.n_restarts_left
-        and context.settings.search_n_try
-        and n_restarts_due(state.endings, PATIENCE, unit)
-    ):
+    may_restart = state.n_restarts_left > 0 and context.settings.search_n_try > 0
+    if may_restart and n_restarts_due(state.endings, PATIENCE, state.unit):
         state.n_restarts_left -= 1
         return Step("restart")
     return Step("smooth" if state.noise_test.noisy else "done")

@@ -16,7 +16,7 @@ from pybads.engine.smoother import Smoother
 from pybads.engine.state import Context, Step
 from pybads.search import Neighbourhood, TrustRegion
 
-# Gaps above the best value, in tolerances: one that is negligible, a ripple's least height, and one that is low.
+# Gaps above the best value, in tolerances: a negligible one, a ripple's least height, and a low one.
 _NEGLIGIBLE, _RIPPLE, _LOW = 300, 700, 10_000
 _RATIO = 5.0  # Smooth valleys, however curved, seldom rise this many times slower than near their minimum.
 _AGAIN = 30  # A gain of this many tolerances since the last review earns another.
