@@ -11,7 +11,7 @@ import numpy as np
 
 from gpcore.study import Problem, tables
 from gpcore.study.groups import Label, group_rows, listing, of_group
-from gpcore.study.params import LevelParam, Space, flat_values, flattened, study_names
+from gpcore.study.params import LevelParam, Space, flat_values, flattened, given_vector, study_names
 from gpcore.study.results import Result, Results
 from gpcore.study.runner import Job
 from gpcore.types import Array
@@ -95,7 +95,7 @@ def _guess(given: object, problem: Problem) -> list[Guess]:
             raise ValueError(
                 f"start must give {name!r} a finite number{of_group(problem.label)}, got {value!r}."
             )
-    x = space.wrap(_vector(values, space))
+    x = space.wrap(given_vector(values, space))
     for i in np.flatnonzero((x < space.box.lb) | (x > space.box.ub)):
         raise ValueError(
             f"start gives {space.names[i]!r} the value {x[i]}{of_group(problem.label)}, which is outside "
@@ -109,15 +109,6 @@ def _known_names(space: Space) -> set[str]:
     return wholes | set(study_names(space.params))
 
 
-def _vector(values: Mapping[str, float], space: Space) -> Array:
-    """Return the free parameters, NaN where there is no value. A plain ``drift`` serves all its levels."""
-    x = np.full(len(space.names), np.nan)
-    for i, (name, param) in enumerate(zip(space.names, space.free, strict=True)):
-        value = values.get(name, values.get(param.name) if isinstance(param, LevelParam) else None)
-        x[i] = value if isinstance(value, numbers.Real) else np.nan
-    return x
-
-
 def completed(guess: Mapping[str, float], job: Job) -> Array:
     """Return the point for a guess. The parameters that it lacks take the best of a few likely values.
 
@@ -125,7 +116,7 @@ def completed(guess: Mapping[str, float], job: Job) -> Array:
     a parameter of its own. Evaluating those finds the point at which the two models are the same.
     """
     space = job.problem.space
-    x, middle = _vector(guess, space), space.from_unit(np.full(len(space.names), 0.5))
+    x, middle = given_vector(guess, space), space.from_unit(np.full(len(space.names), 0.5))
     lacking = np.flatnonzero(np.isnan(x))
     x = space.wrap(np.where(np.isnan(x), middle, x)).clip(space.box.lb, space.box.ub)
     likely = [*_NEUTRAL_VALUES, *(value for value in guess.values() if isinstance(value, numbers.Real))]
