@@ -106,7 +106,7 @@ class Workers:
         waiting = iter(list(tasks))
         try:
             while tasks:
-                for i in islice(waiting, 4 * count - len(running)):
+                for i in islice(waiting, 2 * count - len(running)):
                     running[executor.submit(self._sendable(tasks[i]))] = i
                 done, _ = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
                 for future in sorted(done, key=lambda future: future.exception() is not None):
@@ -115,6 +115,8 @@ class Workers:
                     yield from ((i, result) for result in results)
         finally:
             if tasks and self._executor is None:  # Their work is no longer wanted, or they cannot be trusted.
+                while not all(future.running() or future.done() for future in running):
+                    time.sleep(0.001)  # loky fails to shut down with tasks that it has yet to queue.
                 _POOLS.pop((os.getpid(), count), executor).shutdown(kill_workers=True)
             for future in running:
                 future.cancel()
