@@ -19,7 +19,7 @@ from gpcore.blackbox.target import add_note, is_fatal
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import Label, count_observations, listing, of_group
 from gpcore.study.params import Space, named
-from gpcore.study.tables import is_frame
+from gpcore.study.tables import is_frame, row_order
 from gpcore.types import Array
 
 LogLikelihood = Callable[[dict[str, Any], Any], object]
@@ -215,7 +215,7 @@ def _by_row(value: object, problem: Problem) -> Array:
     """Return a term for each row, in the order of the rows."""
     terms = _as_terms(value, problem)
     if len(terms) > 1 or problem.n_rows == 1:
-        return terms[_row_order(value, problem.data)]
+        return terms[row_order(value, problem.data)]
     if terms[0] == -math.inf:  # A model may rule a point out before it looks at any row.
         return np.full(
             (problem.n_rows or 1) if problem.scored_rows is None else len(problem.scored_rows), -math.inf
@@ -271,12 +271,3 @@ def _wrong_form(returned: object) -> ReturnValueError:
         "log_likelihood must return one number, an array with a term for each row, or a tuple (value, sd), "
         f"but returned {returned!r:.200}."
     )
-
-
-def _row_order(terms: Any, data: Any) -> Array | slice:
-    """Return what puts the terms in the order of the rows. A pandas Series is matched by its labels."""
-    if all(getattr(getattr(table, "index", None), "is_unique", False) for table in (terms, data)):
-        order = terms.index.get_indexer(data.index)
-        if order.min() >= 0:
-            return order
-    return slice(None)
