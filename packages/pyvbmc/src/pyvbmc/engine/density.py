@@ -18,12 +18,12 @@ from pyvbmc.engine.territory import Territory
 from pyvbmc.engine.training_set import bulk_depth, depths, greatest_depth
 
 _BELIEVED_SD = 1.5  # Up to this SD the surrogate is believed.
-_VARIANCE_NEARBY = 4.0  # Variances are scaled down to this: doubting every point would leave only spikes.
+_VARIANCE_NEARBY = 4.0  # Variances are scaled to this: distrusting every point would leave only spikes.
 _WALL_DROP = 1e3  # The log density lost beyond a wall: no mass, but still a number.
 _WHOLE_RANGE = 10.0  # An integer may be evaluated at a single value, and still owns the interval around it.
 _WALL_DEPTH = 3.0  # In bulk depths. Where the surrogate is deeper than this, no wall is needed.
 _WALL_POINTS = 300  # The most points of either kind that a wall is learned from.
-_MARGIN_SDS = 1.7  # A wall lies anywhere between the two kinds of point, so its margin is this many SDs.
+_MARGIN_SDS = 0.9  # The margin, in SDs of a wall's place. It is few, since the wall may also tilt or bend.
 
 
 def cautious(mean: Array, variance: Array, n_dims: int, noisy: bool) -> Array:

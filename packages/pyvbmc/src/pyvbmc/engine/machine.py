@@ -85,14 +85,8 @@ class Engine:
             return self.design[n_new:][:n_left]
         if not np.isfinite(log.y).any():
             return latin_hypercube(self._batch_size(n_workers, n_left), n_dims, self.rng)
-        if not self._is_searching:
-            self._catch_up()
-            self._begin_search_if_due()
-        if self.search and self._is_searching:
-            if len(points := self._search_further(self.search, n_left)):
-                return points
-            if self.history[-1].stable:  # It may not be, with what the search has found.
-                self._catch_up()
+        if len(points := self._iterate_or_search(n_left)):
+            return points
         if n_left and self._may_stop() and (mixture := self._refined().untested):
             self.history[-1] = replace(self.history[-1], stable=False, n_confirmed=0)
             return self._next_batch(mixture, n_workers, n_left)
@@ -210,14 +204,23 @@ class Engine:
             starts = settings.starts[:0] if self.peaks else settings.starts[1:]
             self.search = begin_search(self._known(), self.symmetries, settings.n_climbs, starts, self.rng)
 
-    def _search_further(self, search: Search, n_left: int) -> Array:
-        """Return the search's next points. It ends early rather than leave none for the confirmation."""
-        points = search.ask(self._known(), self.rng)
-        if 0 < len(points) <= n_left - n_to_confirm(self.settings):
-            return np.clip(points, *self.settings.transformer.limits)
-        search.is_over = True
-        self._take_findings(search)
-        return points[:0]
+    def _iterate_or_search(self, n_left: int) -> Array:
+        """Take in the latest batch, and return the search's next points, if it has any.
+
+        A search ends early rather than leave no evaluations for the confirmation.
+        """
+        if not self._is_searching:
+            self._catch_up()
+            self._begin_search_if_due()
+        if self.search and self._is_searching:
+            points = self.search.ask(self._known(), self.rng)
+            if 0 < len(points) <= n_left - n_to_confirm(self.settings):
+                return np.clip(points, *self.settings.transformer.limits)
+            self.search.is_over = True
+            self._take_findings(self.search)
+            if self.history[-1].stable:  # It may not be, with what the search has found.
+                self._catch_up()
+        return self.settings.starts[:0]
 
     def _take_findings(self, search: Search) -> None:
         self.symmetries = search.symmetries

@@ -47,8 +47,8 @@ def diagnose(
     mean_var = float(belief.variance.mean())
     level_var = max(float(belief.covariance().sum() - n * mean_var) / (n * (n - 1)), mean_var / n)
     chance = density.chance_open(particles)
-    in_doubt = float(np.mean(chance * (1 - chance)))  # About the share of the mass that a wall may take.
-    variances = level_var + in_doubt**2, mean_var - level_var + 2 * in_doubt
+    at_stake = float(np.mean(chance * (1 - chance)))  # About the share of the mass that a wall may take.
+    variances = level_var + at_stake**2, mean_var - level_var + 2 * at_stake
     if old is None or old.data.temperature > 1 or new.data.temperature > 1:
         return Diagnostics(np.empty((3, 0)), _UNKNOWN_CHANGE, *variances)
     change = float(np.var(belief.mean - old.marginals(few)[0]))

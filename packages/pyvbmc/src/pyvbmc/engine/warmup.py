@@ -56,8 +56,8 @@ def first_guess(log: Evaluations, temperature: float) -> GaussianMixture:
         return GaussianMixture.single(best, 0.25 * np.eye(n_dims))
     cov = offsets.T @ offsets / len(offsets)
     variances = np.maximum(cov.diagonal(), 1e-6 * cov.diagonal().max() + 1e-24)
-    doubt = n_dims / (n_dims + len(offsets))
-    return GaussianMixture.single(best, (1 - doubt) * cov + doubt * np.diag(variances))
+    shrinkage = n_dims / (n_dims + len(offsets))
+    return GaussianMixture.single(best, (1 - shrinkage) * cov + shrinkage * np.diag(variances))
 
 
 def cooled(mixture: GaussianMixture, ratio: float, best: Array) -> GaussianMixture:
