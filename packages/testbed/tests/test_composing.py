@@ -164,3 +164,35 @@ def test_impossible_integers_end_an_interval_without_a_warning():
 
 def test_an_error_that_is_only_rounding_sets_no_digits():
     assert number_text(-0.61551953, 2.5e-17) == "-0.6155"
+
+
+@pytest.mark.parametrize("stimuli", [np.tile([-2.0, -1, 1, 2], 25), np.linspace(-2, 2, 100)])
+def test_a_column_made_from_the_real_response_is_no_condition(stimuli):
+    def choose(p, rows, rng):
+        return rng.normal(p["mean"] * np.asarray(rows["x"])) > 0
+
+    def log_likelihood(p, rows):
+        return stats.norm.logcdf(np.where(rows["right"], 1, -1) * p["mean"] * rows["x"])
+
+    def with_correct(p, rows, rng):
+        right = choose(p, rows, rng)
+        return {"right": right, "correct": right == (rows["x"] > 0)}
+
+    data = pd.DataFrame({"x": stimuli, "block": np.arange(100) // 50, "side": np.sign(stimuli)})
+    data = data.assign(**with_correct({"mean": 0.5}, data, np.random.default_rng(0)))
+    fit = pybads.fit(log_likelihood, COMMON, data, **QUICK)
+    prediction = fit.predict(choose, "right", n_draws=3)
+    assert list(prediction.to_frame()) == ["draw", "x", "block", "side", "right"]
+    with pytest.raises(ValueError, match="'correct' follows from the responses"):
+        prediction.plot("right", by="correct")
+    table = fit.predict(with_correct, n_draws=3).summary("right", by=["side", "correct"])
+    assert table["predicted"].tolist() == [1, 0, 0, 1]
+
+
+def test_terms_with_a_fresh_index_go_by_position(trials):
+    def renumbered(p, data):
+        return -0.5 * (data.reset_index(drop=True)["y"] - p["mean"]) ** 2
+
+    shuffled = trials.sample(frac=1, random_state=0)
+    scores = pybads.cross_validate(renumbered, COMMON, shuffled, folds="subject", **QUICK)
+    assert scores.fits["a"].params["mean"] == pytest.approx(trials["y"][12:].mean(), abs=0.01)

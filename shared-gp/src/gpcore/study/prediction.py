@@ -12,6 +12,7 @@ from gpcore.blackbox.storage import PathLike
 from gpcore.checks import whole_number
 from gpcore.study import tables
 from gpcore.study.batches import run_batches
+from gpcore.study.derived import derived_columns
 from gpcore.study.diagnostics import warn
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import Label, listing, split
@@ -80,9 +81,10 @@ class Predicts:
             problems = confirmed_problems(list(results.values()), study)
             simulator = Simulator.of(problems[0].log_likelihood, simulate, response)
             simulator.require_responses_in(problems[0].data)
-            study.run(
-                [Job(problems[0], "outcomes", partial(simulator.refuse_stale_outcomes, problems[0].data))]
+            outcomes = Job(
+                problems[0], "outcomes", partial(simulator.refuse_stale_outcomes, problems[0].data)
             )
+            _, is_read = study.run([outcomes, Job(problems[0], "columns", simulator.columns_read)])
             points = {}
             for problem in problems if data is None else _on_other_trials(problems, data, first.by, failed):
                 rng = np.random.default_rng(study.seed_for(problem.label, "parameters"))
@@ -90,7 +92,20 @@ class Predicts:
             batches = run_batches(study, partial(_simulate, simulator), points, DRAWS_PER_JOB)
         notes = [f"The runs of {listing(failed)} failed, so their trials are left out."] if failed else []
         warn(notes, stacklevel=3)
-        return replace(_assembled(batches, first.by), notes=tuple(notes))
+        prediction = _assembled(batches, first.by)
+        return replace(prediction, notes=tuple(notes), stale=_stale_columns(prediction, is_read))
+
+
+def _stale_columns(prediction: Prediction, is_read: Mapping[Hashable, bool]) -> tuple[Hashable, ...]:
+    """Return the columns that follow from the real responses, and that the simulator left as they were."""
+    import pandas as pd
+
+    kept = [name for name in prediction.columns if name not in (*prediction.responses, *prediction.by)]
+    inputs = [name for name in kept if is_read.get(name)]
+    unread = [name for name in kept if name in is_read and name not in inputs]
+    is_real = prediction.draws < 0
+    real = pd.DataFrame({name: own.to_pandas()[is_real] for name, own in prediction.columns.items()})
+    return tuple(derived_columns(real, unread, prediction.responses, inputs, prediction.by))
 
 
 def _on_other_trials(

@@ -82,6 +82,8 @@ class Prediction(Stored):
     responses: tuple[Hashable, ...]
     """The columns that the simulator replaced or added."""
     notes: tuple[str, ...] = ()
+    stale: tuple[Hashable, ...] = ()
+    """The columns that follow from the real responses but were not simulated. They are not offered."""
 
     @property
     def n_draws(self) -> int:
@@ -92,7 +94,9 @@ class Prediction(Stored):
     def _rows(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame({name: column.to_pandas() for name, column in self.columns.items()})
+        return pd.DataFrame(
+            {name: own.to_pandas() for name, own in self.columns.items() if name not in self.stale}
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the simulated trials as one table, whose column ``draw`` numbers the data sets."""
@@ -154,6 +158,8 @@ class Prediction(Stored):
         table = (table if conditions else table.droplevel(1)).rename_axis(["statistic", *conditions])
         n_outside, n_cells = int(((data < lower) | (data > upper)).sum()), p.count()
         notes = [f"The data lie outside the range in {n_outside} of {n_cells} rows."] if n_cells else []
+        if self.stale:
+            notes.append(f"Left out, as following from the real responses: {listing(self.stale)}.")
         title = f"The data, and {100 * level:g}% of {self.n_draws} simulations"
         return report(table, title, [*notes, *self.notes], probabilities=["p"])
 
@@ -180,6 +186,11 @@ class Prediction(Stored):
     def _existing(self, names: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
         if absent := [name for name in names if name not in self.columns]:
             raise ValueError(f"There is no column {listing(absent)}, only {listing([*self.columns], 30)}.")
+        if stale := [name for name in names if name in self.stale]:
+            raise ValueError(
+                f"In the data, {listing(stale)} follows from the responses, but it was not simulated with "
+                "them. Pass predict a simulate that returns this column too."
+            )
         return names
 
     def _statistics(

@@ -122,6 +122,13 @@ class Simulator:
                 "the design, let simulate read them."
             )
 
+    def columns_read(self, job: Job) -> dict[Hashable, bool]:
+        """Return whether the simulator needs each column of the job's data."""
+        design, space = job.problem.data, job.problem.space
+        p = named(space.params, space.from_unit(np.full(len(space.names), TEST_POINT)))
+        names = tables.column_names(design) if tables.is_table(design) else []
+        return {name: self._reads(name, p, design, job.seed) for name in names}
+
     def _reads(self, column: Hashable, p: dict[str, Any], design: Table, seed: int) -> bool:
         try:
             self.datasets([p], tables.without_columns(design, [column]), seed)
