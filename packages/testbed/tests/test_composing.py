@@ -196,3 +196,9 @@ def test_terms_with_a_fresh_index_go_by_position(trials):
     shuffled = trials.sample(frac=1, random_state=0)
     scores = pybads.cross_validate(renumbered, COMMON, shuffled, folds="subject", **QUICK)
     assert scores.fits["a"].params["mean"] == pytest.approx(trials["y"][12:].mean(), abs=0.01)
+
+
+def test_pooled_subjects_have_no_evidence_to_compare(trials):
+    population = pyvbmc.pool(pyvbmc.infer(common, COMMON, trials, by="subject", seed=0), seed=0)
+    with pytest.raises(ValueError, match="compare whole populations"):
+        pyvbmc.compare({"one": population.subjects, "other": population.subjects})

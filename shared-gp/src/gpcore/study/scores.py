@@ -80,6 +80,11 @@ def _ranked(
 ) -> Comparison:
     """Return the comparison of ``scores``, (groups, models). ``terms`` splits them further, as by rows."""
     totals = CRITERIA[criterion][1] * scores.sum(axis=0)
+    if unscored := [name for name, total in zip(names, totals, strict=True) if np.isnan(total)]:
+        raise ValueError(
+            f"There is no {CRITERIA[criterion][0]} for {listing(unscored)}. Pooled subjects have none of "
+            "their own, so compare whole populations."
+        )
     if np.isneginf(totals).all():
         raise ValueError("Under every model some of the data are impossible, so none is best. Allow lapses.")
     order = np.argsort(-totals, kind="stable")

@@ -163,9 +163,9 @@ class LeavesOneOut:
         return LeaveOneOuts(results) if isinstance(self, Mapping) else results[first.label]
 
 
-def _inherited(posterior: Result) -> dict[str, Any]:
+def _inherited(posterior: Result, **changed: object) -> dict[str, Any]:
     """Return the fields that say what a posterior is a result of."""
-    return {field.name: getattr(posterior, field.name) for field in fields(Result) if field.init}
+    return {field.name: getattr(posterior, field.name) for field in fields(Result) if field.init} | changed
 
 
 def _failed(posterior: Result) -> LeaveOneOut:
@@ -237,7 +237,7 @@ def _scored(
     if (ess := 1 / (weights @ weights)) < MIN_EFFECTIVE_SHARE * len(outputs):
         warnings.append(f"Only about {ess:.0f} draws carry weight, so the posterior is off. See its check().")
     return LeaveOneOut(
-        **_inherited(posterior) | {"warnings": tuple(warnings)},
+        **_inherited(posterior, warnings=tuple(warnings)),
         terms=scores,
         term_of_row=np.arange(len(scores)),
         total_sd=sd,
