@@ -202,6 +202,8 @@ def test_a_failed_subject_is_named():
 
     with pytest.warns(StudyWarning):
         posteriors = inferred(table_of([9.0, 99.0, 10.0, 12.0]), failing)
+    with pytest.warns(StudyWarning, match="'s01': No result"):
+        assert list(posteriors.sample(1).index.get_level_values("subject")) == ["s00", "s02", "s03"]
     with pytest.warns(StudyWarning, match="leave out 's01'"):
         population = pyvbmc.pool(posteriors, seed=0)
     assert_matches(population, exact([9.0, 10.0, 12.0]))

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,6 +121,10 @@ def test_levels_logarithms_and_correlations():
     np.testing.assert_allclose(np.log(summary.loc["typical[rate]"][2:5]), expected, atol=0.12)
     np.testing.assert_allclose(table[["drift[easy]", "drift[hard]"]], z, atol=0.04)
     assert list(population.sample_subjects(2)) == ["drift[easy]", "drift[hard]", "rate", "gain"]
+    corner = population[0].plot(500, truths={"drift": {"easy": -1.0, "hard": -0.9}})
+    assert corner.axes[0].lines[0].get_xdata()[0] == -1.0
+    assert corner.axes[-1].get_xscale() == "log"
+    plt.close(corner)
     assert population.subjects.sample(2).loc[5, "drift[hard]"].isna().all()
 
 

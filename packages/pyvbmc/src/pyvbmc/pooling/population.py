@@ -17,7 +17,7 @@ from gpcore.study.plots import Panels
 from gpcore.study.prediction import Predicts
 from gpcore.study.results import Results, report
 from gpcore.types import Array, Seed
-from pyvbmc.extras import require
+from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.pooling import figures
 from pyvbmc.pooling.covariates import Covariate, design_for
 from pyvbmc.pooling.model import PopulationModel
@@ -217,20 +217,18 @@ class Population(Predicts, Results[ShrunkPosterior]):
         The variables are ``mu``, ``sigma``, ``effect`` and ``correlation`` on the ``z`` scale, and
         ``typical`` and ``spread`` on the user's. For the subjects, use ``subjects.to_arviz()``.
         """
-        rows = dict(zip(self.model.column_names, self.draws.T, strict=True))
-        rows = self._quantities() | rows
+        rows = self._quantities() | dict(zip(self.model.column_names, self.draws.T, strict=True))
         kinds: dict[str, dict[str, Array]] = {}
         for name, draws in rows.items():
             kind, _, label = name.removesuffix("]").partition("[")
-            kinds.setdefault(kind, {})[label] = draws.reshape(N_SUPERCHAINS, -1)
-        tree = require("arviz").from_dict(
-            {"posterior": {kind: np.stack(list(own.values()), axis=2) for kind, own in kinds.items()}},
-            sample_dims=["chain", "draw"],
-            dims={kind: [f"{kind}_of"] for kind in kinds},
+            kinds.setdefault(kind, {})[label] = draws
+        return to_data_tree(
+            np.column_stack([draws for own in kinds.values() for draws in own.values()]),
+            variables={kind: len(own) for kind, own in kinds.items()},
+            dims={kind: f"{kind}_of" for kind in kinds},
             coords={f"{kind}_of": list(own) for kind, own in kinds.items()},
+            n_chains=N_SUPERCHAINS,
         )
-        tree["posterior"].attrs.update(inference_library="pyvbmc")
-        return tree
 
     def _some_draws(self, n: int, rng: np.random.Generator) -> Array:
         return self.draws[np.resize(rng.permutation(len(self.draws)), whole_number("n", n, least=0))]

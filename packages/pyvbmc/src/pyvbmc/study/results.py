@@ -12,11 +12,11 @@ from gpcore.checks import whole_number
 from gpcore.records import record
 from gpcore.study import plots
 from gpcore.study.arguments import check_level
-from gpcore.study.diagnostics import diagnostics
+from gpcore.study.diagnostics import diagnostics, warn
 from gpcore.study.groups import Label, label_text, of_group
-from gpcore.study.params import nearest_turn, study_names
+from gpcore.study.params import flattened, nearest_turn, study_names
 from gpcore.study.prediction import Predicts
-from gpcore.study.results import Result, Results, report
+from gpcore.study.results import Result, Results, report, succeeded
 from gpcore.types import Array, Seed
 from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.study.checking import Check, check
@@ -155,7 +155,8 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
         draws = self._draw(n_samples, 0, balanced=True)
         draws += self._integer * np.random.default_rng(0).uniform(-0.5, 0.5, draws.shape)  # Bars, not spikes.
         if isinstance(truths, Mapping):
-            marks = np.array([truths.get(name, np.nan) for name in self.names], dtype=float)
+            flat = flattened(truths)
+            marks = np.array([flat.get(name, np.nan) for name in self.names], dtype=float)
             marks = nearest_turn(self.parameters, marks, draws.mean(axis=0))
             truths = [None if np.isnan(mark) else mark for mark in marks]  # type: ignore[assignment]
         scales = ["log" if self.parameters[name].log else "linear" for name in self.names]
@@ -209,24 +210,25 @@ class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
         return report(self.to_frame(), "Posterior means and SDs, by group", diagnostics(self.values()))
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
-        """Return ``n`` draws for each group, indexed by the group and the draw."""
+        """Return ``n`` draws for each group, indexed by the group and the draw. A failed group is named."""
         import pandas as pd
 
         rng, first = None if seed is None else make_rng(seed), next(iter(self.values()))
-        draws = {label: one.sample(n, rng) for label, one in self.items()}
+        warn(diagnostics(one for one in self.values() if one.error), stacklevel=3)
+        draws = {label: one.sample(n, rng) for label, one in succeeded(self).items()}
         table = pd.concat(draws, names=[*(first.by or ["group"]), "draw"])
         return table[[name for name in study_names(first.parameters) if name in table]]
 
     def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> "xr.DataTree":
         """Return draws as the one chain of an ``xarray.DataTree``, with an axis for the groups."""
-        first = next(iter(self.values()))
-        draws = self.sample(n_samples, seed)[self.names].to_numpy(float).reshape(len(self), n_samples, -1)
+        first, labels, table = next(iter(self.values())), list(succeeded(self)), self.sample(n_samples, seed)
+        draws = table.reindex(columns=self.names).to_numpy(float).reshape(len(labels), n_samples, -1)
         axis = "_".join(map(str, first.by)) or "group"
         return to_data_tree(
             draws.transpose(1, 2, 0).reshape(n_samples, -1),
-            variables=dict.fromkeys(self.names, (len(self),)),
+            variables=dict.fromkeys(self.names, len(labels)),
             dims=dict.fromkeys(self.names, axis),
-            coords={axis: [label_text(label) if isinstance(label, tuple) else label for label in self]},
+            coords={axis: [label_text(label) if isinstance(label, tuple) else label for label in labels]},
         )
 
     def plot(self, ax: plots.Panels = None, level: float = 0.95) -> "Figure":
