@@ -142,6 +142,7 @@ def test_a_spread_near_zero():
         (lambda t: t.assign(age=t["age"].mask(t.index == "s07")), "'age' has no value for 's07'"),
         (lambda t: t.assign(age=["n/a", *t["age"][1:]]), "mixes numbers with text: {'s00': 'n/a'}"),
         (lambda t: t.assign(group=["Control", *t["group"][1:]]), "both 'Control' and 'control'"),
+        (lambda t: t.reset_index()[["subject"]], "only the subjects' labels"),
         (lambda t: t.assign(site="A"), "'site' is the same for all"),
         (lambda t: t.assign(months=12 * t["age"]), "'months' follows from those before it"),
         (lambda t: t.assign(name=t.index), "'name' is a category with 24 levels"),

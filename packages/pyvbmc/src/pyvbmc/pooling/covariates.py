@@ -60,6 +60,11 @@ def read_covariates(
     if table is None:
         return [], np.ones((len(labels), 1))
     rows = _rows_of(_by_subject(as_frame(table), by, everyone), labels)
+    if rows.columns.empty:
+        raise ValueError(
+            "covariates has only the subjects' labels. To use a column of by as a covariate too, copy it "
+            "under another name."
+        )
     columns = [_tidy(str(name), column) for name, column in rows.items()]
     covariates = [_describe(column) for column in columns]
     design = np.ones((len(labels), 1))
