@@ -45,7 +45,7 @@ SWITCHES: dict[str, AbstractContextManager[object]] = {
     "Review": patch.object(restart, "needs_review", lambda *_: False),
     "Restarts": patch.object(restart, "n_restarts_due", lambda *_: 0),
     "Ending in a known basin": patch.object(Basin, "explains", lambda *_: False),
-    "Sparing a sure minimum": patch.object(restart, "_WIDE", 0.0),
+    "Sparing a minimum that is not in doubt": patch.object(restart, "_WIDE", 0.0),
 }
 
 
