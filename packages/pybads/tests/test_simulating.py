@@ -177,6 +177,7 @@ def test_several_responses_in_any_form_give_the_same_study(task):
 @pytest.mark.parametrize(
     "container", [pl.DataFrame, dict, lambda columns: pd.DataFrame(columns).to_records()]
 )
+@pytest.mark.filterwarnings("ignore:simulate gives the same data set")
 def test_returned_columns_join_the_design_in_any_container(container):
     design = container({"x": [1.0, 2.0], "y": [0.0, 0.0]})
     how = {"simulate": lambda p, data, rng: {"y": p["slope"] * np.asarray(data["x"])}, "truths": {"slope": 2}}
@@ -200,6 +201,7 @@ def test_coverage_and_rank_correlation(trials):
     assert row["rank_correlation"] == pytest.approx(stats.spearmanr(recovery.truths, recovery.estimates)[0])
 
 
+@pytest.mark.filterwarnings("ignore:simulate gives the same data set")
 def test_recovery_of_a_level_that_some_designs_lack(trials):
     def simulate(p, data, rng):
         return p["slope"][data["side"]] * data["x"]

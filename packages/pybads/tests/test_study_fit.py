@@ -359,6 +359,7 @@ def recovery():
     )
 
 
+@pytest.mark.filterwarnings("ignore:simulate gives the same data set")
 def test_recovery_finds_a_planted_bias(recovery):
     columns = ["bias", "bias_sd", "rmse", "correlation", "n_on_bound"]
     assert recovery.summary().loc["mu", columns].tolist() == pytest.approx([0.25, 0, 0.25, 1, 0], abs=0.01)

@@ -11,6 +11,7 @@ from scipy import stats
 import pybads
 import pyvbmc
 from gpcore.study.diagnostics import StudyWarning
+from gpcore.study.problem import OutageError
 from gpcore.study.report import number_text
 from pybads import Param
 
@@ -34,7 +35,7 @@ def fails_for_a(p, data):
 
 
 def means(p, data, rng):
-    return {"y": p["mean"][data["level"]]}
+    return {"y": rng.normal(p["mean"][data["level"]], 1e-9)}
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +115,7 @@ def test_recovery_of_a_log_parameter_is_judged_on_its_log_scale():
         return -0.5 * (np.log(p["scale"]) - y) ** 2
 
     def simulate(p, _, rng):
-        return np.log([p["scale"]]) - 1.9
+        return rng.normal(np.log([p["scale"]]) - 1.9, 1e-9)
 
     params, truths = {"scale": Param(1e-6, 1e6, log=True)}, {"scale": [0.01, 1.0, 30.0]}
     recovery = pybads.recover(log_likelihood, params, simulate=simulate, truths=truths, **QUICK)
@@ -202,3 +203,33 @@ def test_pooled_subjects_have_no_evidence_to_compare(trials):
     population = pyvbmc.pool(pyvbmc.infer(common, COMMON, trials, by="subject", seed=0), seed=0)
     with pytest.raises(ValueError, match="compare whole populations"):
         pyvbmc.compare({"one": population.subjects, "other": population.subjects})
+
+
+@pytest.mark.parametrize("n_calls", [3, 30])
+def test_an_outage_never_narrows_an_interval(trials, tmp_path, n_calls):
+    left = [np.inf]
+
+    def log_likelihood(p, data):
+        left[0] -= 1
+        if left[0] < 0:
+            raise OSError("The server is down.")
+        return by_level(p, data)
+
+    fit = pybads.fit(log_likelihood, BY_LEVEL, trials, **QUICK)
+    left[0] = n_calls
+    with pytest.raises(OutageError, match="The server is down"):
+        fit.intervals(checkpoint=tmp_path)
+    left[0] = np.inf
+    lower, upper = fit.intervals(checkpoint=tmp_path)["mean[hard]"]
+    assert upper - lower == pytest.approx(2 * 1.96 / np.sqrt(6), rel=0.01)
+    assert fit.standard_errors["mean[hard]"] == pytest.approx(1 / np.sqrt(6), rel=0.01)
+
+
+def test_a_simulator_that_seeds_itself_is_named(trials, fits):
+    def frozen(p, data, rng):
+        return {"y": np.random.default_rng(0).normal(p["mean"][data["level"]])}
+
+    with pytest.warns(StudyWarning, match="same data set at every call"):
+        assert "same data set" in repr(fits.predict(frozen, n_draws=2))
+    with pytest.warns(StudyWarning, match="same data set at every call"):
+        pybads.recover(by_level, BY_LEVEL, trials, simulate=frozen, n_datasets=1, **QUICK)

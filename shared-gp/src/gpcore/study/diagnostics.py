@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -10,9 +10,6 @@ from gpcore.blackbox import Evaluations
 from gpcore.study.groups import Label, listing
 from gpcore.study.runner import Job, SolverRun
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    from gpcore.study.results import Result
 
 MAX_LINES = 10
 NEAR_BOUND = {"exact": 0.02, "noisy": 0.05}
@@ -34,6 +31,12 @@ class StudyWarning(UserWarning):
     """Some of a study's results should not be trusted as they stand."""
 
 
+class _Doubted(Protocol):
+    label: Label
+    error: str | None
+    warnings: tuple[str, ...]
+
+
 def warn(lines: list[str], stacklevel: int = 4) -> None:
     """Give one warning, if there is anything to say. It points at the user's call, so many frames up."""
     if len(lines) > MAX_LINES:
@@ -42,7 +45,7 @@ def warn(lines: list[str], stacklevel: int = 4) -> None:
         warnings.warn("\n".join(lines), StudyWarning, stacklevel=stacklevel)
 
 
-def diagnostics(results: Iterable["Result"]) -> list[str]:
+def diagnostics(results: Iterable[_Doubted]) -> list[str]:
     """Return the errors and warnings of some results, each once, with the groups that it concerns."""
     return grouped_notes(
         (result.label, [f"No result. {result.error}"] if result.error else result.warnings)

@@ -81,16 +81,14 @@ class Predicts:
             problems = confirmed_problems(list(results.values()), study)
             simulator = Simulator.of(problems[0].log_likelihood, simulate, response)
             simulator.require_responses_in(problems[0].data)
-            outcomes = Job(
-                problems[0], "outcomes", partial(simulator.refuse_stale_outcomes, problems[0].data)
-            )
-            _, is_read = study.run([outcomes, Job(problems[0], "columns", simulator.columns_read)])
+            check = Job(problems[0], "outcomes", partial(simulator.check, problems[0].data))
+            notes, is_read = study.run([check, Job(problems[0], "columns", simulator.columns_read)])
             points = {}
             for problem in problems if data is None else _on_other_trials(problems, data, first.by, failed):
                 rng = np.random.default_rng(study.seed_for(problem.label, "parameters"))
                 points[problem] = results[problem.label]._parameter_draws(n_draws, rng)
             batches = run_batches(study, partial(_simulate, simulator), points, DRAWS_PER_JOB)
-        notes = [f"The runs of {listing(failed)} failed, so their trials are left out."] if failed else []
+        notes += [f"The runs of {listing(failed)} failed, so their trials are left out."] if failed else []
         warn(notes, stacklevel=3)
         prediction = _assembled(batches, first.by)
         return replace(prediction, notes=tuple(notes), stale=_stale_columns(prediction, is_read))

@@ -35,6 +35,12 @@ class ReturnValueError(TypeError, ValueError):
     is_fatal = True
 
 
+class OutageError(RuntimeError):
+    """The log-likelihood fails at a point where it worked before."""
+
+    is_fatal = True
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """One group's share of a study. The fields with defaults are found out by probing."""
@@ -56,6 +62,8 @@ class Problem:
     """How long one call takes, roughly."""
     scored_rows: Array | None = None
     """If set, a mask of the rows whose terms count. The model still sees every row."""
+    control: tuple[dict[str, Any], Any] | None = None
+    """If set, arguments that are known to work. They tell an outage from a fault of one point."""
 
     @property
     def other_data(self) -> object:
@@ -150,7 +158,20 @@ class Objective:
             # A model is often undefined at the very end of a range, as at an SD of 0, which does no harm.
             if not np.any(((x == space.box.lb) | (x == space.box.ub)) & ~space.integer):
                 self.faults.count += 1
+            if problem.control and not is_fatal(error):
+                self._require_working(*problem.control)
             raise
+
+    def _require_working(self, p: dict[str, Any], data: object) -> None:
+        """Raise in an outage. Its failed points would pass for impossible, and narrow an interval."""
+        try:
+            returned = self.fun(dict(p), copy.deepcopy(data) if self.problem.edits_data else data)
+            _total(returned, replace(self.problem, data=data))
+        except Exception as error:
+            raise OutageError(
+                f"The log-likelihood now fails even at the best point{of_group(self.problem.label)}, with "
+                f"{describe(error)}. Repeat the call once it works again."
+            ) from error
 
     def evaluate_all(self, X: Array) -> Evaluations:
         """Evaluate each row of ``X``."""

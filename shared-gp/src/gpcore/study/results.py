@@ -14,7 +14,7 @@ from gpcore.study.arguments import make_problems
 from gpcore.study.diagnostics import diagnostics, warn
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import Label, listing, of_group, plain_label
-from gpcore.study.params import Param, Space, free_names, study_names
+from gpcore.study.params import Param, Space, free_names, named, study_names
 from gpcore.study.problem import LogLikelihood, Noise, Problem, same_values
 from gpcore.study.runner import Study
 from gpcore.types import Array
@@ -167,7 +167,7 @@ def confirmed_problems(results: Sequence[Result], study: Study) -> list[Problem]
         known.append((result._problem, result.landmark))
     if changed := study.first_changed(known):
         raise _changed(changed.label)
-    return [problem for problem, _ in known]
+    return [replace(p, control=(named(p.space.params, best.X[0]), p.data)) for p, best in known]
 
 
 def _changed(label: Label) -> ValueError:

@@ -11,7 +11,7 @@ from gpcore.blackbox.seeds import preserving_streams, with_fresh_noise
 from gpcore.study import tables
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import listing
-from gpcore.study.params import named
+from gpcore.study.params import Space, named
 from gpcore.study.problem import LogLikelihood, Objective, Problem, same_values
 from gpcore.study.runner import Job
 from gpcore.study.tables import Table
@@ -28,6 +28,10 @@ SCORE_STEP = 1e-3
 N_TEST_DATASETS = 20
 MAX_SCORE_T = 5.0
 """A consistent model's mean score exceeds this many standard errors less than once in 10,000 times."""
+_FROZEN = (
+    "simulate gives the same data set at every call, so the results show none of the data's noise. "
+    "If it sets a seed of its own, draw from its argument rng instead."
+)
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,16 @@ class Simulator:
         if absent := [name for name in self.responses if name not in names]:
             raise ValueError(f"response must name columns of the table data, which lacks {listing(absent)}.")
 
-    def refuse_stale_outcomes(self, design: Table, job: Job) -> None:
+    def check(self, design: Table, job: Job) -> list[str]:
+        """Raise if the simulator cannot serve the job's model, and return any reason to doubt it."""
+        self._refuse_stale_outcomes(design, job)
+        p = _test_parameters(job.problem.space)
+        first = Fingerprint.of(self.datasets([p], design, job.seed)[0])
+        others = (self.datasets([p], design, job.seed + 1 + i)[0] for i in range(N_TEST_DATASETS))
+        is_readable = all(first.columns.values())
+        return [_FROZEN] if is_readable and all(Fingerprint.of(other) == first for other in others) else []
+
+    def _refuse_stale_outcomes(self, design: Table, job: Job) -> None:
         """Raise if simulated responses would be paired with outcomes of the real ones, such as rewards.
 
         The trace of this is a column that the log-likelihood reads, and that the simulator neither reads
@@ -124,8 +137,7 @@ class Simulator:
 
     def columns_read(self, job: Job) -> dict[Hashable, bool]:
         """Return whether the simulator needs each column of the job's data."""
-        design, space = job.problem.data, job.problem.space
-        p = named(space.params, space.from_unit(np.full(len(space.names), TEST_POINT)))
+        design, p = job.problem.data, _test_parameters(job.problem.space)
         names = tables.column_names(design) if tables.is_table(design) else []
         return {name: self._reads(name, p, design, job.seed) for name in names}
 
@@ -150,6 +162,10 @@ class Simulator:
         scores = np.subtract(*np.split(np.array(values), 2, axis=1))
         errors = scores.std(axis=0, ddof=1) / np.sqrt(N_TEST_DATASETS)
         return bool(np.all(np.abs(scores.mean(axis=0)) <= MAX_SCORE_T * errors))
+
+
+def _test_parameters(space: Space) -> dict[str, Any]:
+    return named(space.params, space.from_unit(np.full(len(space.names), TEST_POINT)))
 
 
 def _joined(design: Table, columns: Mapping[Any, object]) -> Table:

@@ -35,5 +35,10 @@ def compare(
     -------
     Comparison
         The models' totals and differences, with random-effects selection if there are several groups.
+
+    Examples
+    --------
+    >>> compare({"full": [20.5, 31.0], "simple": [24.0, 30.5]}, "aic").best
+    'full'
     """
     return compare_models(models, criterion, by, check_data, Fit)

@@ -126,7 +126,7 @@ def measure_curvature(
             n_other_calls += n_calls
             if len(partners := partners[marks[partners] == ""]):
                 marks[partners] = TRADES_OFF
-                sets.append(np.r_[index, partners])
+                sets.append(np.sort(np.r_[index, partners]))
         # Fresh probes replace the known points, which may lie at a mirror image of this peak. Only those
         # that move a held parameter stay, since no probe does.
         probes, values = _far_probes(surface, quadratic)

@@ -13,7 +13,7 @@ from gpcore.records import record
 from gpcore.study import Problem, plots, tables
 from gpcore.study.arguments import settings_of
 from gpcore.study.comparison import CRITERIA
-from gpcore.study.diagnostics import diagnostics
+from gpcore.study.diagnostics import diagnostics, grouped_notes, warn
 from gpcore.study.groups import by_columns, listing, plain_label
 from gpcore.study.observations import NumberOfObservations
 from gpcore.study.results import Stored, deliver, report
@@ -196,9 +196,8 @@ def recover_models(
         }
         _require_same_responses({name: own[0] for name, own in problems.items()})
         by_label = {problem.label: problem for own in problems.values() for problem in own}
-        study.run(
-            [m.outcomes_job(datasets[name][0], by_label[name, 0, name]) for name, m in simulated.items()]
-        )
+        checks = [m.checking_job(datasets[name][0], by_label[name, 0, name]) for name, m in simulated.items()]
+        warn(grouped_notes(zip(simulated, study.run(checks), strict=True)), stacklevel=3)
         fits = [fit for name, plan in plans.items() for fit in plan.run(study, problems[name], BY)]
     deliver(fits, list(by_label.values()))
     return ModelRecovery(list(plans), criterion, Fits({fit.label: fit for fit in fits}))

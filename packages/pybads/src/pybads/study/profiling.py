@@ -298,7 +298,8 @@ class _Walk:
         space, x = self.job.problem.space, guess.x.copy()
         others = np.arange(len(x)) != side.index
         if not (others.any() or side.noisy):
-            return guess
+            # A cliff of -inf may be an underflow, but an integer's next value is often truly impossible.
+            return guess if side.integer else replace(guess, sound=math.isfinite(guess.score))
         job = replace(self.job, seed=self.job.seed + len(side.points), journal=None)
         reduced = replace(job.problem, space=space.holding(np.where(others, np.nan, x)))
         start = run_start(self.options, x[others], replace(job, problem=reduced))

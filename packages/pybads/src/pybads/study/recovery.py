@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -11,10 +12,10 @@ from gpcore.blackbox.storage import PathLike
 from gpcore.records import record
 from gpcore.study import Param, plots
 from gpcore.study.arguments import check_level, settings_of
-from gpcore.study.diagnostics import diagnostics
+from gpcore.study.diagnostics import diagnostics, warn
 from gpcore.study.groups import by_columns
 from gpcore.study.params import nearest_turn
-from gpcore.study.problem import LogLikelihood
+from gpcore.study.problem import LogLikelihood, OutageError
 from gpcore.study.results import Stored, deliver, report, unique_columns
 from gpcore.study.runner import open_study
 from gpcore.study.simulation import Responses, Simulate, Simulator
@@ -176,6 +177,10 @@ def recover(
     -------
     Recovery
         The true values and the fits, with a summary and a figure.
+
+    Examples
+    --------
+    >>> recover(log_likelihood, params, trials, simulate=play, by="subject", truths=fits)  # doctest: +SKIP
     """
     plan = Plan.of(params, method, n_starts, n_repeats, None, options)
     simulator = Simulator.of(log_likelihood, simulate, response)
@@ -185,10 +190,12 @@ def recover(
         datasets = model.simulate(study)
         problems = [model.problem(one, i) for i, one in enumerate(datasets)]
         problems = study.prepare(problems, noisy, allow_missing)
-        study.run([model.outcomes_job(datasets[0], problems[0])])
+        (doubts,) = study.run([model.checking_job(datasets[0], problems[0])])
+        warn(doubts, stacklevel=3)
         fits = Fits(dict(enumerate(plan.run(study, problems, ("dataset",)))))
         deliver(list(fits.values()), problems)
-        add_curvatures(study, list(fits.values()))
+        with suppress(OutageError):  # The fits are worth having without their errors.
+            add_curvatures(study, list(fits.values()))
     return Recovery(
         np.array([[one.truth.get(name, np.nan) for name in fits.names] for one in datasets]), fits
     )

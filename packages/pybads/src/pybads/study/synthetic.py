@@ -98,10 +98,10 @@ class SimulatedModel:
             data = tables.without_columns(data, self.by)
         return replace(template, data=data, label=label, fingerprint=Fingerprint.of(data))
 
-    def outcomes_job(self, dataset: DataSet, prepared: Problem) -> Job:
-        """Return the job that refuses a simulator which leaves real outcomes beside new responses."""
+    def checking_job(self, dataset: DataSet, prepared: Problem) -> Job:
+        """Return the job that checks the simulator, and gives the reasons to doubt it."""
         design = self.templates[dataset.group].data
-        return Job(prepared, "outcomes", partial(self.simulator.refuse_stale_outcomes, design))
+        return Job(prepared, "outcomes", partial(self.simulator.check, design))
 
     def _true_values(self, seed: int) -> list[Mapping[str, float]]:
         rng, n = np.random.default_rng(seed), len(self.groups)

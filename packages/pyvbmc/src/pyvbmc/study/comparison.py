@@ -35,6 +35,11 @@ def compare(
     Comparison
         The models' totals and differences, with random-effects selection if there are several groups. A
         population has one evidence for the whole study.
+
+    Examples
+    --------
+    >>> compare({"full": [-20.5, -31.0], "simple": [-24.0, -30.5]}).best
+    'full'
     """
     default = "log_evidence" if is_score_table(models) else None
     return compare_models(models, criterion or default, by, check_data, Posterior)
