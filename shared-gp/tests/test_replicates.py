@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpcore.blackbox import Evaluations
-from gpcore.blackbox.replicates import _Tally, differ, find_change
+from gpcore.blackbox.replicates import _SequentialTest, differ, find_change
 
 X = np.random.default_rng(0).uniform(-1, 1, (40, 2))
 
@@ -50,9 +50,9 @@ def test_the_ratio_averages_one_over_which_value_is_the_stored_one(sds):
     """This identity bounds the false alarms, whatever the noise."""
     y, sd, ratios = np.array([0.3, -1.0, 40.0, 0.3]), np.broadcast_to(sds, 4), []
     for first in range(4):
-        tally = _Tally(scatters=[0.7])
-        tally.add(Evaluations(np.zeros((4, 1)), np.roll(y, first), np.roll(sd, first)), 0.0)
-        ratios.append(np.exp(tally.evidence))
+        test = _SequentialTest(scatters=[0.7])
+        test.add(Evaluations(np.zeros((4, 1)), np.roll(y, first), np.roll(sd, first)), 0.0)
+        ratios.append(np.exp(test.evidence))
     assert np.mean(ratios) == pytest.approx(1)
 
 

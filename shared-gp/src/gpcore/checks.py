@@ -6,11 +6,14 @@ from typing import TypeGuard
 import numpy as np
 
 
+def is_number(value: object) -> TypeGuard[float]:
+    """Return whether ``value`` is a real number. ``True`` is not one."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def is_whole(value: object) -> TypeGuard[float]:
     """Return whether ``value`` is a whole number. A float such as ``1e5`` is one; ``True`` is not."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        return False
-    return isinstance(value, numbers.Integral) or float(value).is_integer()
+    return is_number(value) and (isinstance(value, numbers.Integral) or float(value).is_integer())
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:

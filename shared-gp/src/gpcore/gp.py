@@ -22,7 +22,10 @@ from gpcore.types import Array
 MAX_POINTS = 20_000
 """Exact GPs take cubic time and quadratic memory: about 16 GB at this size."""
 
+_MIN_POINTS_FOR_THREADS = 1500  # Below this, waking BLAS's threads takes longer than the work.
+_COLD_STARTS = ((1, 0.3), (1, 1e-2), (4, 1e-2), (16, 1e-2))  # A factor on the metric, and a noise variance.
 _MAX_RESTARTS = 3  # Each may find the short length scale of another axis.
+_RESTART_NOISE_SHARES = (0.02, 0.5)  # A restart supposes that this share of the fitted noise is real.
 
 # Per-axis scales may differ by orders of magnitude, so that an irrelevant axis can drop out.
 _AXIS_AND_SHEAR_SD = {"isotropic": (0.0, 0.0), "per_axis": (4.0, 0.0), "full": (1.5, 0.7)}
@@ -133,7 +136,18 @@ class GP:
         return self
 
     def update(self, X: ArrayLike, y: ArrayLike, s2: ArrayLike = 0.0) -> "GP":
-        """Add observations by rank-one updates, keeping the hyperparameters."""
+        """Add observations by rank-one updates, keeping the hyperparameters.
+
+        Parameters
+        ----------
+        X, y, s2 : array_like
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        GP
+            This object.
+        """
         units, posterior = self._fitted()
         data = _standardised(_checked_data(_checked_points(X, len(units.x_shift)), y, s2), units)
         for x, value, noise_var in zip(data.X, data.y, np.asarray(data.noise_var), strict=True):
@@ -142,27 +156,65 @@ class GP:
         return self
 
     def predict(self, X: ArrayLike) -> tuple[Array, Array]:
-        """Return the mean and the variance of the noiseless function, each of shape (m,)."""
+        """Return the mean and the variance of the noiseless function.
+
+        Parameters
+        ----------
+        X : array_like
+            Points, shape (m, D), or (m,) if D is 1.
+
+        Returns
+        -------
+        mean, variance : ndarray, shape (m,)
+        """
         units, posterior = self._fitted()
         with _threads_for(len(posterior.Z)):
             mean, variance = posterior.predict(self._standard_points(X))
         return units.y_shift + units.y_scale * mean, units.y_scale**2 * variance
 
     def covariance(self, X: ArrayLike) -> Array:
-        """Return the covariance of the noiseless function, shape (m, m)."""
+        """Return the covariance of the noiseless function.
+
+        Parameters
+        ----------
+        X : array_like
+            Points, shape (m, D), or (m,) if D is 1.
+
+        Returns
+        -------
+        ndarray, shape (m, m)
+        """
         units, posterior = self._fitted()
         return units.y_scale**2 * posterior.covariance(self._standard_points(X))
 
     def gradients(self, X: ArrayLike) -> tuple[Array, Array]:
-        """Return the gradients of the predicted mean and variance, each of shape (m, D)."""
+        """Return the gradients of the predicted mean and variance.
+
+        Parameters
+        ----------
+        X : array_like
+            Points, shape (m, D), or (m,) if D is 1.
+
+        Returns
+        -------
+        mean_gradient, variance_gradient : ndarray, shape (m, D)
+        """
         units, posterior = self._fitted()
         *_, wrt_mean, wrt_variance = posterior.predict_with_gradients(self._standard_points(X))
         return wrt_mean * units.y_scale / units.x_scale, wrt_variance * units.y_scale**2 / units.x_scale
 
     def integrate(self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike) -> tuple[float, float]:
-        """Return the mean and variance of the function's expectation under a Gaussian mixture.
+        """Estimate the function's expectation under a Gaussian mixture, by Bayesian quadrature.
 
-        The K components have ``weights`` (K,), ``means`` (K, D) and ``covariances`` (K, D, D).
+        Parameters
+        ----------
+        weights, means, covariances : array_like
+            The K components, of shapes (K,), (K, D) and (K, D, D).
+
+        Returns
+        -------
+        mean, variance : float
+            The estimate, and the GP's uncertainty about it.
         """
         units, posterior = self._fitted()
         w, centres = np.array(weights, dtype=float, ndmin=1), self._standard_points(means)
@@ -208,27 +260,30 @@ class GP:
         periods = None if self.periods is None else self.periods / units.x_scale
         axes = np.arange(D) if periods is None else feature_axes(periods)
         matrix = np.eye(len(axes)) / np.sqrt(D)
+        axis_sd, shear_sd = _AXIS_AND_SHEAR_SD[self.metric]
         priors: dict[str, Prior] = {
-            "metric": MatrixPrior(matrix, 3.0, *_AXIS_AND_SHEAR_SD[self.metric], groups=axes, step=0.4),
-            "signal_var": LogNormal(1.0, 5.0),
-            "level": Normal(0.0, 3.0),
+            "metric": MatrixPrior(
+                matrix, size_sd=3.0, axis_sd=axis_sd, shear_sd=shear_sd, groups=axes, step=0.4
+            ),
+            "signal_var": LogNormal(median=1.0, sd=5.0),
+            "level": Normal(mean=0.0, sd=3.0),
         }
         if self.learn_noise:
-            priors["noise_var"] = LogNormal(1e-2, 4.0)
+            priors["noise_var"] = LogNormal(median=1e-2, sd=4.0)
         if self.mean == "constant":
             return Model(self.kernel, Metric(matrix, periods), Constant()), priors
         mean = NegativeQuadratic(0.0, np.zeros(D), np.eye(D) / np.sqrt(D))
-        priors["centre"] = PointPrior(mean.centre, np.eye(D), 2.0)
-        priors["curvature"] = MatrixPrior(mean.curvature, 1.0, 1.0, 0.7 * (self.metric == "full"))
+        priors["centre"] = PointPrior(mean.centre, np.eye(D), sd=2.0)
+        priors["curvature"] = MatrixPrior(mean.curvature, size_sd=1.0, axis_sd=1.0, shear_sd=shear_sd)
         return Model(self.kernel, Metric(matrix, periods), mean), priors
 
     def _cold_starts(self, model: Model) -> list[Model]:
         """A smooth guess may take the wiggles for noise and stay there, so offer finer ones too."""
         return [
             model.with_hyperparameters(
-                metric=fineness * model.metric.matrix, noise_var=noise * self.learn_noise
+                metric=fineness * model.metric.matrix, noise_var=noise if self.learn_noise else 0.0
             )
-            for fineness, noise in [(1, 0.3), (1, 1e-2), (4, 1e-2), (16, 1e-2)]
+            for fineness, noise in _COLD_STARTS
         ]
 
     def _finer_starts(self, posterior: Posterior) -> list[Model]:
@@ -239,12 +294,12 @@ class GP:
         return [
             model.with_hyperparameters(metric=metric, signal_var=1.0, noise_var=share * model.noise_var)
             for metric in metrics
-            for share in (0.02, 0.5)
+            for share in _RESTART_NOISE_SHARES
         ]
 
 
 def _threads_for(n_points: int) -> AbstractContextManager[None]:
-    return single_blas_thread() if n_points < 1500 else nullcontext()
+    return single_blas_thread() if n_points < _MIN_POINTS_FOR_THREADS else nullcontext()
 
 
 def _spread(values: Array) -> Array:

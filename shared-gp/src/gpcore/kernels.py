@@ -13,17 +13,39 @@ import numpy as np
 from gpcore.records import record
 from gpcore.types import Array
 
-_UNDERFLOW = 200.0  # exp(-200) is as good as 0, and subnormal numbers are slow.
+UNDERFLOW = 200.0  # exp(-200) is as good as 0, and subnormal numbers are slow.
 
 
 class Kernel(Protocol):
     """What a GP needs of a correlation function."""
 
     def __call__(self, s: Array) -> Array:
-        """Return ``k(s)``."""
+        """Return ``k(s)``.
+
+        Parameters
+        ----------
+        s : ndarray
+            Squared distances, of any shape.
+
+        Returns
+        -------
+        ndarray
+            Of the shape of ``s``.
+        """
 
     def with_slope(self, s: Array) -> tuple[Array, Array]:
-        """Return ``k(s)`` and ``dk/ds``."""
+        """Return ``k(s)`` and ``dk/ds``.
+
+        Parameters
+        ----------
+        s : ndarray
+            Squared distances, of any shape.
+
+        Returns
+        -------
+        k, slope : ndarray
+            Each of the shape of ``s``.
+        """
 
     def rates(self) -> tuple[Array, Array]:
         """Return the rates and the weights of the squared exponentials that mix to this kernel."""
@@ -31,11 +53,11 @@ class Kernel(Protocol):
 
 @record("gpcore.SquaredExponential")
 @dataclass(frozen=True)
-class SquaredExponential:
+class SquaredExponential(Kernel):
     """``k = exp(-s / 2)``."""
 
     def __call__(self, s: Array) -> Array:
-        exponent = np.minimum(s, 2 * _UNDERFLOW)
+        exponent = np.minimum(s, 2 * UNDERFLOW)
         exponent *= -0.5
         return np.exp(exponent, out=exponent)
 
@@ -49,7 +71,7 @@ class SquaredExponential:
 
 @record("gpcore.RationalQuadratic")
 @dataclass(frozen=True)
-class RationalQuadratic:
+class RationalQuadratic(Kernel):
     """``k = (1 + s / (2 alpha))**-alpha``. It is fastest for ``alpha`` of 1 or 2."""
 
     alpha: float = 2.0
@@ -75,7 +97,18 @@ class RationalQuadratic:
         return k, base
 
     def second_derivative(self, s: Array) -> Array:
-        """Return ``d2k/ds2``."""
+        """Return ``d2k/ds2``.
+
+        Parameters
+        ----------
+        s : ndarray
+            Squared distances, of any shape.
+
+        Returns
+        -------
+        ndarray
+            Of the shape of ``s``.
+        """
         return (self.alpha + 1) / (4 * self.alpha) * self._base(s) ** (self.alpha + 2)
 
     def rates(self) -> tuple[Array, Array]:
@@ -84,7 +117,7 @@ class RationalQuadratic:
 
 @record("gpcore.Matern")
 @dataclass(frozen=True)
-class Matern:
+class Matern(Kernel):
     """``k = p(t) exp(-t)`` with ``t = sqrt(2 nu s)``.
 
     ``p`` is 1 for ``nu = 0.5``, ``1 + t`` for 1.5, and ``1 + t + t**2 / 3`` for 2.5.
@@ -100,7 +133,7 @@ class Matern:
         return self.with_slope(s)[0]
 
     def with_slope(self, s: Array) -> tuple[Array, Array]:
-        t = np.minimum(np.sqrt(2 * self.nu * s), _UNDERFLOW)
+        t = np.minimum(np.sqrt(2 * self.nu * s), UNDERFLOW)
         decay = np.exp(-t)
         if self.nu == 0.5:  # The cusp at 0 has no slope. It always multiplies a zero distance.
             return decay, np.divide(-0.5 * decay, t, out=np.zeros_like(t), where=t > 1e-7)

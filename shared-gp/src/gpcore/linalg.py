@@ -11,15 +11,17 @@ from threadpoolctl import ThreadpoolController
 
 from gpcore.types import Array
 
+_FIRST_JITTER = 1e-12  # Relative to the diagonal. It grows tenfold at each failure.
+
 
 def cholesky(K: Array) -> Array:
     """Return the lower Cholesky factor of ``K``, inflating its diagonal as little as it takes."""
     factor, failed = dpotrf(K.T, lower=True)  # K is symmetric, and LAPACK reads K.T without reordering.
-    jitter = 1e-12
+    jitter = _FIRST_JITTER
     while failed:
         if jitter > 1:
             raise ValueError("The covariance matrix holds NaN or is far from positive definite.")
-        diagonal = K.diagonal() + 1e-16 * K.diagonal().mean() + 1e-300
+        diagonal = K.diagonal() + 1e-16 * K.diagonal().mean() + 1e-300  # Zeros must be inflated too.
         factor, failed = dpotrf(K + np.diag(jitter * diagonal), lower=True)
         jitter *= 10
     return factor

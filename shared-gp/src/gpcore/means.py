@@ -1,7 +1,7 @@
 """Prior mean functions of points ``X`` (n, D)."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -9,9 +9,64 @@ from gpcore.records import record
 from gpcore.types import Array
 
 
+class MeanFunction(Protocol):
+    """What a GP needs of a prior mean."""
+
+    def __call__(self, X: Array) -> Array:
+        """Return the prior mean.
+
+        Parameters
+        ----------
+        X : ndarray, shape (n, D)
+
+        Returns
+        -------
+        ndarray, shape (n,)
+        """
+
+    def gradient(self, X: Array) -> Array:
+        """Return the gradient in the points.
+
+        Parameters
+        ----------
+        X : ndarray, shape (n, D)
+
+        Returns
+        -------
+        ndarray, shape (n, D)
+        """
+
+    def parameter_gradients(self, X: Array, weights: Array) -> dict[str, Array]:
+        """Return the gradient of ``weights @ m(X)`` in the hyperparameters.
+
+        Parameters
+        ----------
+        X : ndarray, shape (n, D)
+        weights : ndarray, shape (n,)
+
+        Returns
+        -------
+        dict
+            For each field, an array of its shape.
+        """
+
+    def expectations(self, means: Array, covariances: Array) -> Array:
+        """Return the expected value under each of K Gaussians.
+
+        Parameters
+        ----------
+        means : ndarray, shape (K, D)
+        covariances : ndarray, shape (K, D, D)
+
+        Returns
+        -------
+        ndarray, shape (K,)
+        """
+
+
 @record("gpcore.Constant")
 @dataclass(frozen=True, eq=False)
-class Constant:
+class Constant(MeanFunction):
     """``m(x) = level``."""
 
     level: float = 0.0
@@ -20,21 +75,18 @@ class Constant:
         return np.full(len(X), self.level, dtype=float)
 
     def gradient(self, X: Array) -> Array:
-        """Return the gradient at each point, shape (n, D)."""
         return np.zeros(X.shape)
 
     def parameter_gradients(self, X: Array, weights: Array) -> dict[str, Array]:
-        """Return the gradient of ``weights @ m(X)`` in each field."""
         return {"level": weights.sum()}
 
     def expectations(self, means: Array, covariances: Array) -> Array:
-        """Return the expected value under each of K Gaussians, given as (K, D) and (K, D, D)."""
         return self(means)
 
 
 @record("gpcore.NegativeQuadratic")
 @dataclass(frozen=True, eq=False)
-class NegativeQuadratic:
+class NegativeQuadratic(MeanFunction):
     """``m(x) = level - |curvature @ (x - centre)|**2 / 2``: the log of an unnormalised Gaussian."""
 
     level: float
@@ -50,11 +102,9 @@ class NegativeQuadratic:
         return self.level - 0.5 * np.einsum("ij,ij->i", whitened, whitened)
 
     def gradient(self, X: Array) -> Array:
-        """Return the gradient at each point, shape (n, D)."""
         return -self._whitened(X) @ self.curvature
 
     def parameter_gradients(self, X: Array, weights: Array) -> dict[str, Array]:
-        """Return the gradient of ``weights @ m(X)`` in each field."""
         weighted = self._whitened(X).T * weights
         return {
             "level": weights.sum(),
@@ -63,7 +113,6 @@ class NegativeQuadratic:
         }
 
     def expectations(self, means: Array, covariances: Array) -> Array:
-        """Return the expected value under each of K Gaussians, given as (K, D) and (K, D, D)."""
         return self(means) - 0.5 * np.einsum("kij,ij->k", covariances, self.curvature.T @ self.curvature)
 
 

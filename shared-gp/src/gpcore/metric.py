@@ -30,7 +30,16 @@ class Metric:
         return feature_axes(self.periods)
 
     def features(self, X: Array) -> Array:
-        """Return the features, shape (n, F). Each circle's sine takes the place of its axis."""
+        """Return the features. Each circle's sine takes the place of its axis.
+
+        Parameters
+        ----------
+        X : ndarray, shape (n, D)
+
+        Returns
+        -------
+        ndarray, shape (n, F)
+        """
         if self.periods is None:
             return X
         periodic, radius = self._circles(self.periods)
@@ -40,11 +49,30 @@ class Metric:
         return features
 
     def embed(self, X: Array) -> Array:
-        """Return ``Z``, shape (n, F)."""
+        """Return the points ``Z``, among which distance is Euclidean.
+
+        Parameters
+        ----------
+        X : ndarray, shape (n, D)
+
+        Returns
+        -------
+        ndarray, shape (n, F)
+        """
         return self.features(X) @ self.matrix.T
 
     def pull_back(self, X: Array, wrt_Z: Array) -> Array:
-        """Turn gradients in ``Z`` (n, F) into gradients in ``X`` (n, D)."""
+        """Turn gradients in ``Z`` into gradients in ``X``.
+
+        Parameters
+        ----------
+        X : ndarray, shape (n, D)
+        wrt_Z : ndarray, shape (n, F)
+
+        Returns
+        -------
+        ndarray, shape (n, D)
+        """
         wrt_features = wrt_Z @ self.matrix
         if self.periods is None:
             return wrt_features

@@ -52,14 +52,34 @@ class Model:
         return own | vars(self.mean)
 
     def with_hyperparameters(self, **changes: Any) -> "Model":
-        """Return a copy with the named hyperparameters changed."""
+        """Return a copy with the named hyperparameters changed.
+
+        Parameters
+        ----------
+        **changes
+            New values, by the names in :meth:`hyperparameters`.
+
+        Returns
+        -------
+        Model
+        """
         values = self.hyperparameters() | changes
         metric = replace(self.metric, matrix=values.pop("metric"))
         signal_var, noise_var = values.pop("signal_var"), values.pop("noise_var")
         return Model(self.kernel, metric, replace(self.mean, **values), signal_var, noise_var)
 
     def total_noise_var(self, known: Array | float) -> Array | float:
-        """Return the noise variance of rows whose supplied part is ``known``."""
+        """Return the noise variance of some rows: the supplied part, the learned part and the nugget.
+
+        Parameters
+        ----------
+        known : float or ndarray
+            The supplied part.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return known + (self.noise_var + NUGGET * self.signal_var)
 
 
@@ -68,6 +88,17 @@ def neg_log_marginal_likelihood(model: Model, data: Data) -> tuple[float, dict[s
 
     With residuals ``r`` and ``a = inv(K) r``, the value is ``(r @ a + log det(2 pi K)) / 2``, and its
     gradient in ``K`` is ``(inv(K) - outer(a, a)) / 2``.
+
+    Parameters
+    ----------
+    model : Model
+    data : Data
+
+    Returns
+    -------
+    value : float
+    gradients : dict
+        By the hyperparameters' names, and ``"y"``.
     """
     features = model.metric.features(data.X)
     features = features - features.mean(axis=0)

@@ -6,6 +6,10 @@ import numpy as np
 
 from gpcore.types import Array
 
+_FIRST_STRIDE = 1.2  # Times 1 / sqrt(D), as for any random walk in D dimensions.
+_LOG10_JITTER = (-0.5, 0.3)  # Each proposal scales the stride by a random power of 10 in this range.
+_TARGET_ACCEPTANCE = 0.35  # The stride adapts until this share of the proposals is accepted.
+
 
 def evolve(
     log_density: Callable[[Array], Array],
@@ -20,13 +24,13 @@ def evolve(
     log densities beforehand, and must be finite.
     """
     n, D = particles.shape
-    stride = 1.2 / np.sqrt(D)
+    stride = _FIRST_STRIDE / np.sqrt(D)
     for _ in range(n_steps):
         differences = particles[rng.permutation(n)] - particles[rng.permutation(n)]
-        proposed = particles + stride * 10 ** rng.uniform(-0.5, 0.3, (n, 1)) * differences
+        proposed = particles + stride * 10 ** rng.uniform(*_LOG10_JITTER, (n, 1)) * differences
         proposed_values = log_density(proposed)
         accepted = proposed_values - values > -rng.standard_exponential(n)
         particles = np.where(accepted[:, None], proposed, particles)
         values = np.where(accepted, proposed_values, values)
-        stride *= np.exp(2 * (accepted.mean() - 0.35))
+        stride *= np.exp(2 * (accepted.mean() - _TARGET_ACCEPTANCE))
     return particles, values

@@ -17,6 +17,8 @@ from gpcore.model import Data, Model, self_distances
 from gpcore.types import Array
 
 _CHUNK = 1 << 15  # Kernel entries computed at a time: few enough to stay in the processor's cache.
+_LEAST_CHUNK_ROWS = 128
+_LEAST_VARIANCE = 1e-16  # Relative to the signal's. Rounding could otherwise make a variance negative.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,35 +34,81 @@ class Posterior:
     weights: Array
 
     def embed(self, X: Array) -> Array:
-        """Return the points in the space of ``Z``."""
+        """Return points in the space of ``Z``.
+
+        Parameters
+        ----------
+        X : ndarray, shape (m, D)
+
+        Returns
+        -------
+        ndarray, shape (m, F)
+        """
         return self.model.metric.embed(X) - self.origin
 
     def prior_covariance(self, A: Array, B: Array) -> Array:
-        """Return the prior covariance between two sets of embedded points."""
+        """Return the prior covariance between two sets of embedded points.
+
+        Parameters
+        ----------
+        A, B : ndarray, shapes (a, F) and (b, F)
+
+        Returns
+        -------
+        ndarray, shape (a, b)
+        """
         covariance = self.model.kernel(squared_distances(A, B))
         covariance *= self.model.signal_var
         return covariance
 
     def whiten(self, k: Array) -> Array:
-        """Return ``k @ W.T`` for covariances ``k`` (m, n) with the training points."""
+        """Return ``k @ W.T``.
+
+        Parameters
+        ----------
+        k : ndarray, shape (m, n)
+            Prior covariances with the training points.
+
+        Returns
+        -------
+        ndarray, shape (m, n)
+        """
         return dtrmm(1.0, self.W, k.T, lower=True).T
 
     def _chunks(self, X: Array) -> Iterator[tuple[slice, Array]]:
         """Yield slices of the rows, with their correlations with the training points."""
-        Z, size = self.embed(X), max(128, _CHUNK // len(self.Z))
+        Z, size = self.embed(X), max(_LEAST_CHUNK_ROWS, _CHUNK // len(self.Z))
         for start in range(0, len(X), size):
             rows = slice(start, start + size)
             yield rows, self.model.kernel(squared_distances(Z[rows], self.Z))
 
     def mean(self, X: Array) -> Array:
-        """Return the latent mean, shape (m,)."""
+        """Return the mean of the noiseless function.
+
+        Parameters
+        ----------
+        X : ndarray, shape (m, D)
+
+        Returns
+        -------
+        ndarray, shape (m,)
+        """
         mean, weights = self.model.mean(X), self.model.signal_var * self.weights
         for rows, correlations in self._chunks(X):
             mean[rows] += correlations @ weights
         return mean
 
     def predict(self, X: Array) -> tuple[Array, Array]:
-        """Return the latent mean and variance, each of shape (m,)."""
+        """Return the mean and the variance of the noiseless function.
+
+        Parameters
+        ----------
+        X : ndarray, shape (m, D)
+
+        Returns
+        -------
+        mean, variance : ndarray, shape (m,)
+        """
         mean, variance = self.model.mean(X), np.empty(len(X))
         for rows, correlations in self._chunks(X):
             k = self.model.signal_var * correlations
@@ -69,18 +117,47 @@ class Posterior:
         return mean, variance
 
     def remaining_variance(self, white: Array) -> Array:
-        """Return the latent variance of points whose whitened covariances are ``white`` (m, n)."""
+        """Return the variance of the noiseless function that the data leave unexplained.
+
+        Parameters
+        ----------
+        white : ndarray, shape (m, n)
+            What :meth:`whiten` returns for some points.
+
+        Returns
+        -------
+        ndarray, shape (m,)
+        """
         signal_var = self.model.signal_var
-        return np.maximum(signal_var - np.einsum("ij,ij->i", white, white), 1e-16 * signal_var)
+        return np.maximum(signal_var - np.einsum("ij,ij->i", white, white), _LEAST_VARIANCE * signal_var)
 
     def covariance(self, X: Array) -> Array:
-        """Return the latent covariance, shape (m, m)."""
+        """Return the covariance of the noiseless function.
+
+        Parameters
+        ----------
+        X : ndarray, shape (m, D)
+
+        Returns
+        -------
+        ndarray, shape (m, m)
+        """
         Z = self.embed(X)
         white = self.whiten(self.prior_covariance(Z, self.Z))
         return self.model.signal_var * self.model.kernel(self_distances(Z)) - white @ white.T
 
     def predict_with_gradients(self, X: Array) -> tuple[Array, Array, Array, Array]:
-        """Return the latent mean and variance, (m,) each, and then their gradients, (m, D) each."""
+        """Return what :meth:`predict` does, and its gradients in the points.
+
+        Parameters
+        ----------
+        X : ndarray, shape (m, D)
+
+        Returns
+        -------
+        mean, variance : ndarray, shape (m,)
+        mean_gradient, variance_gradient : ndarray, shape (m, D)
+        """
         model, Z = self.model, self.embed(X)
         k, slope = (model.signal_var * part for part in model.kernel.with_slope(squared_distances(Z, self.Z)))
         white = self.whiten(k)
@@ -95,7 +172,18 @@ class Posterior:
         return self.data.y - self.weights * variance, variance
 
     def with_observation(self, x: Array, y: float, noise_var: float = 0.0) -> "Posterior":
-        """Return the posterior after one more observation, by a rank-one update in O(n**2)."""
+        """Return the posterior after one more observation, by a rank-one update in O(n**2).
+
+        Parameters
+        ----------
+        x : ndarray, shape (D,)
+        y, noise_var : float
+            The value at ``x``, and its known noise variance.
+
+        Returns
+        -------
+        Posterior
+        """
         n, z = len(self.Z), self.embed(x[None])
         white = self.whiten(self.prior_covariance(z, self.Z))
         sd = np.sqrt(self.remaining_variance(white)[0] + self.model.total_noise_var(noise_var))
@@ -108,7 +196,25 @@ class Posterior:
 
 
 def condition(model: Model, data: Data) -> Posterior:
-    """Return the posterior of ``model`` given ``data``."""
+    """Condition a GP on data, with its hyperparameters as they are.
+
+    Parameters
+    ----------
+    model : Model
+    data : Data
+
+    Returns
+    -------
+    Posterior
+
+    Examples
+    --------
+    >>> from gpcore import Constant, Matern, Metric
+    >>> model = Model(Matern(), Metric(np.eye(1)), Constant())
+    >>> data = Data(X=np.array([[0.0], [1.0]]), y=np.array([2.0, 3.0]))
+    >>> condition(model, data).mean(data.X).round(6).tolist()
+    [2.0, 3.0]
+    """
     Z = model.metric.embed(data.X)
     origin = Z.mean(axis=0)
     Z -= origin
@@ -122,7 +228,13 @@ class Lookahead:
     """The variances among m candidates, as they will be once some of them have been observed.
 
     Variances do not depend on the values seen, so a whole batch can be chosen before it is evaluated.
-    ``covariance`` (n_watched, m) is that between the first ``n_watched`` candidates and all of them.
+
+    Parameters
+    ----------
+    posterior : Posterior
+    candidates : ndarray, shape (m, D)
+    n_watched : int
+        The attribute ``covariance``, (n_watched, m), is between this many first candidates and all.
     """
 
     def __init__(self, posterior: Posterior, candidates: Array, n_watched: int = 0) -> None:
@@ -139,10 +251,18 @@ class Lookahead:
         return prior - self._white[rows] @ self._white.T
 
     def observe(self, index: int, noise_var: float = 0.0) -> None:
-        """Update the variances for an observation of candidate ``index`` with this supplied noise."""
+        """Update the variances for one more observation.
+
+        Parameters
+        ----------
+        index : int
+            The candidate that is observed.
+        noise_var : float
+            The known noise variance of its value.
+        """
         model = self._posterior.model
         update = self._covariance_with(slice(index, index + 1))[0] - self._updates[:, index] @ self._updates
         update /= np.sqrt(self.variance[index] + model.total_noise_var(noise_var))
         self._updates = np.vstack([self._updates, update])
-        self.variance = np.maximum(self.variance - update**2, 1e-16 * model.signal_var)
+        self.variance = np.maximum(self.variance - update**2, _LEAST_VARIANCE * model.signal_var)
         self.covariance -= update[: len(self.covariance), None] * update

@@ -17,13 +17,44 @@ class Prior(Protocol):
     """The prior of one hyperparameter, with the map between its value and its P offsets."""
 
     def value(self, v: Array) -> Any:
-        """Return the hyperparameter at offsets ``v``."""
+        """Return the hyperparameter at offsets ``v``.
+
+        Parameters
+        ----------
+        v : ndarray, shape (P,)
+
+        Returns
+        -------
+        float or ndarray
+        """
 
     def offsets(self, value: Any) -> Array:
-        """Return the offsets nearest to ``value``."""
+        """Return the offsets nearest to ``value``.
+
+        Parameters
+        ----------
+        value : float or ndarray
+            The hyperparameter.
+
+        Returns
+        -------
+        ndarray, shape (P,)
+        """
 
     def pull_back(self, v: Array, gradient: Array) -> Array:
-        """Turn a gradient in the value into one in the offsets."""
+        """Turn a gradient in the value into one in the offsets.
+
+        Parameters
+        ----------
+        v : ndarray, shape (P,)
+            The offsets at which the gradient was taken.
+        gradient : ndarray
+            Of the hyperparameter's shape.
+
+        Returns
+        -------
+        ndarray, shape (P,)
+        """
 
     def covariance(self) -> Array:
         """Return the prior covariance of the offsets, shape (P, P)."""
@@ -33,7 +64,7 @@ class Prior(Protocol):
 
 
 @dataclass(frozen=True)
-class LogNormal:
+class LogNormal(Prior):
     """A positive number whose logarithm has standard deviation ``sd``."""
 
     median: float
@@ -57,7 +88,7 @@ class LogNormal:
 
 
 @dataclass(frozen=True)
-class Normal:
+class Normal(Prior):
     """A number. ``step`` is in its units."""
 
     mean: float
@@ -81,7 +112,7 @@ class Normal:
 
 
 @dataclass(frozen=True, eq=False)
-class PointPrior:
+class PointPrior(Prior):
     """A point ``mean + basis @ v``, where each offset has standard deviation ``sd``."""
 
     mean: Array
@@ -106,7 +137,7 @@ class PointPrior:
 
 
 @dataclass(frozen=True, eq=False)
-class MatrixPrior:
+class MatrixPrior(Prior):
     """A metric or a curvature ``diag(scales) @ shear @ reference``, with ``shear`` unit lower triangular.
 
     The logs of the scales share a term of SD ``size_sd``, and each has its own of SD ``axis_sd``. The

@@ -7,16 +7,28 @@ Every kernel is a mixture of such terms over the rate.
 
 import numpy as np
 
-from gpcore.kernels import Kernel
+from gpcore.kernels import UNDERFLOW, Kernel
 from gpcore.posterior import Posterior
 from gpcore.types import Array
 
 
 def integrate_components(posterior: Posterior, means: Array, covariances: Array) -> tuple[Array, Array]:
-    """Return the mean (K,) and covariance (K, K) of the expectations of ``f`` under K Gaussians.
+    """Return the GP's belief about the expectations of ``f`` under K Gaussians.
 
-    ``means`` has shape (K, D) and ``covariances`` (K, D, D). Under the mixture with weights ``w``, the
-    expectation has mean ``w @ mean`` and variance ``w @ covariance @ w``.
+    Under the mixture with weights ``w``, the expectation has mean ``w @ mean`` and variance ``w @ covariance
+    @ w``.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        Its metric must have no periodic axes.
+    means : ndarray, shape (K, D)
+    covariances : ndarray, shape (K, D, D)
+
+    Returns
+    -------
+    mean : ndarray, shape (K,)
+    covariance : ndarray, shape (K, K)
     """
     model = posterior.model
     if model.metric.periods is not None:
@@ -41,4 +53,4 @@ def _expected_kernel(kernel: Kernel, gaps: Array, spreads: Array) -> Array:
     eigenvalues, eigenvectors = np.linalg.eigh(spreads)
     stretch = 1 + np.maximum(eigenvalues, 0)[:, :, None] * rates  # (K, D, n_rates)
     exponent = (gaps @ eigenvectors) ** 2 @ (rates / stretch) + np.log(stretch).sum(axis=1)[:, None]
-    return np.exp(-0.5 * np.minimum(exponent, 400)) @ weights
+    return np.exp(-0.5 * np.minimum(exponent, 2 * UNDERFLOW)) @ weights

@@ -38,6 +38,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         In the units of ``X``.
     noise_var_ : float
         The learned noise variance, in the squared units of ``y``.
+
+    Examples
+    --------
+    >>> X = np.linspace(0, 6, 30)[:, None]
+    >>> GPRegressor().fit(X, np.sin(X[:, 0])).predict([[np.pi / 2]]).round(2).tolist()
+    [1.0]
     """
 
     def __init__(
@@ -54,7 +60,20 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, s2: ArrayLike = 0.0) -> "GPRegressor":
-        """Fit to ``X`` (n, n_features) and ``y`` (n,). ``s2`` is the known noise variance of each or all."""
+        """Learn the hyperparameters from data.
+
+        Parameters
+        ----------
+        X : array_like, shape (n, n_features)
+        y : array_like, shape (n,)
+        s2 : float or array_like
+            The known noise variance of all values, or of each.
+
+        Returns
+        -------
+        GPRegressor
+            This object.
+        """
         if self.kernel is not None and not hasattr(self.kernel, "with_slope"):
             raise ValueError(f"kernel must be one of gpcore's, such as gpcore.Matern(), got {self.kernel!r}.")
         if y is None:
@@ -68,10 +87,22 @@ class GPRegressor(RegressorMixin, BaseEstimator):
     def predict(
         self, X: ArrayLike, return_std: bool = False, return_cov: bool = False, *, include_noise: bool = True
     ) -> Array | tuple[Array, Array]:
-        """Return the mean (m,), and on request the SD (m,) or the covariance (m, m).
+        """Predict the values at new points.
 
-        These describe new observations, as with scikit-learn's ``WhiteKernel``. With
-        ``include_noise=False`` they describe the underlying function.
+        Parameters
+        ----------
+        X : array_like, shape (m, n_features)
+        return_std, return_cov : bool
+            Whether to return the SDs too, or the covariance.
+        include_noise : bool
+            Whether those describe new observations, as with scikit-learn's ``WhiteKernel``, rather than the
+            underlying function.
+
+        Returns
+        -------
+        mean : ndarray, shape (m,)
+        std or cov : ndarray, shape (m,) or (m, m)
+            Only on request.
         """
         check_is_fitted(self, "gp_")
         if return_std and return_cov:
@@ -91,7 +122,22 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         *,
         include_noise: bool = True,
     ) -> Array:
-        """Return joint draws at ``X``, of shape (m, n_samples). The seed defaults to the estimator's."""
+        """Draw values jointly at new points.
+
+        Parameters
+        ----------
+        X : array_like, shape (m, n_features)
+        n_samples : int
+            The number of draws.
+        random_state : int, RandomState or Generator, optional
+            The default is the estimator's.
+        include_noise : bool
+            As in :meth:`predict`.
+
+        Returns
+        -------
+        ndarray, shape (m, n_samples)
+        """
         mean, covariance = self.predict(X, return_cov=True, include_noise=include_noise)
         seed = self.random_state if random_state is None else random_state
         rng = seed if isinstance(seed, np.random.Generator) else check_random_state(seed)

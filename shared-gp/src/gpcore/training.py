@@ -67,10 +67,35 @@ def train(
     other_starts: Sequence[Model] = (),
     loss: Loss = neg_log_marginal_likelihood,
 ) -> Model:
-    """Return the model with the hyperparameters named in ``priors`` fitted, and the others as they were.
+    """Fit hyperparameters by maximising their posterior density.
 
-    The descent starts from ``model``, or from whichever of ``other_starts`` fits better. It ends after
-    ``max_steps``, or once a step gains less than about ``tolerance`` in log posterior density.
+    Parameters
+    ----------
+    model : Model
+        The start.
+    data : Data
+    priors : dict
+        A prior for each hyperparameter to fit, by name. The others stay as they are.
+    max_steps : int
+        The most steps of the descent.
+    tolerance : float
+        It also ends once a step gains less than about this in log density.
+    other_starts : sequence of Model
+        If one of these fits better than ``model``, the descent starts there.
+    loss : callable
+        Takes the place of :func:`neg_log_marginal_likelihood`.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> from gpcore import Constant, Matern, Metric, Normal
+    >>> model = Model(Matern(), Metric(np.eye(1)), Constant())
+    >>> data = Data(X=np.array([[0.0], [50.0]]), y=np.array([2.0, 4.0]))
+    >>> round(train(model, data, {"level": Normal(mean=0, sd=100)}).mean.level, 1)
+    3.0
     """
     objective = TrainingObjective(model, data, priors, loss)
     starts = [objective.coordinates(start) for start in (model, *other_starts)]
@@ -87,7 +112,8 @@ def descend(
 ) -> Array:
     """Return the point after at most ``max_steps`` of L-BFGS-B, within ``+-limits``."""
     first: list[float] = []
-    scale = 1e-3 / (1 + len(start))  # L-BFGS-B's tolerance is relative to max(|value|, 1).
+    # L-BFGS-B's tolerance is relative to the value. Shifting that to about -1 / scale makes it absolute.
+    scale = 1e-3 / (1 + len(start))
 
     def shifted(w: Array) -> tuple[float, Array]:
         value, gradient = objective(w)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 
+from gpcore.floats import half_difference
 from gpcore.kernels import RationalQuadratic
 from gpcore.linalg import add_to_diagonal, cholesky
 from gpcore.metric import squared_distances
@@ -56,14 +57,16 @@ def behind_wall(points: Array, values: Array, noise_sd: Array | float = 0.0) -> 
 def _beyond_jumps(points: Array, values: Array, allowance: Array) -> Array:
     """Return the mask for finite values in increasing order."""
     n = len(values)
-    half_gaps = values / 2 - values[0] / 2  # Halved, since a penalty may be the largest float.
+    half_gaps = half_difference(values, values[0])
     base = (1 + np.median(allowance)) / 2  # Differences well below 1, or below the noise, are level ground.
-    heights, surely = np.sqrt(half_gaps + base), np.sqrt(np.maximum(half_gaps - allowance / 2, 0) + base)
+    heights = np.sqrt(half_gaps + base)
+    least_heights = np.sqrt(np.maximum(half_gaps - allowance / 2, 0) + base)  # Were the noise all upwards.
     distances = cdist(points, points)  # Exactly 0 between replicates.
-    slopes = (surely[:, None] - heights) / np.where(distances > 0, distances, np.inf)  # Down from each row.
+    # Entry (i, j) is the slope down from point i to point j.
+    slopes = (least_heights[:, None] - heights) / np.where(distances > 0, distances, np.inf)
 
     # Each point's steepest way down to a much lower one is a candidate for a jump.
-    descents = np.where(_LEAST_RISE * heights <= surely[:, None], slopes, 0)
+    descents = np.where(_LEAST_RISE * heights <= least_heights[:, None], slopes, 0)
     feet = descents.argmax(axis=1)
     jumps = descents[np.arange(n), feet]
     n_below = np.maximum(np.searchsorted(heights, (heights + heights[feet]) / 2), 1)

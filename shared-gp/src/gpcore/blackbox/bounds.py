@@ -56,7 +56,7 @@ def as_vector(name: str, value: object, D: int, *, allow_column: bool = False) -
     array = as_floats(name, value)
     if array.size == 1:
         return np.full(D, array.item())
-    if array.shape not in ((D,), (1, D), (D, 1) if allow_column else None):
+    if array.shape not in ((D,), (1, D)) and not (allow_column and array.shape == (D, 1)):
         raise ValueError(
             f"Bounds must match problem dimension: {name} has shape {array.shape}, but there are {D} "
             f"variables. Pass a scalar or a flat array of {D} numbers."
@@ -137,7 +137,7 @@ def check_precomputed(given: object, box: Box, *, with_sd: bool, noisy: bool) ->
     D, name = len(box.lb), "precomputed_evaluations"
     if given is None:
         return np.empty((0, D)), np.empty(0), np.empty(0)
-    if not isinstance(given, tuple | list) or len(given) != 2 + with_sd:
+    if not isinstance(given, tuple | list) or len(given) != (3 if with_sd else 2):
         form = "(X, y, y_sd), since specify_target_noise is on" if with_sd else "(X, y)"
         raise ValueError(f"{name} must be {form}. y_sd goes with specify_target_noise, and only with it.")
     X = as_floats(f"X of {name}", given[0])
@@ -147,14 +147,15 @@ def check_precomputed(given: object, box: Box, *, with_sd: bool, noisy: bool) ->
     y = _column(f"y of {name}", given[1], len(X))
     sd = _column(f"y_sd of {name}", given[2], len(X)) if with_sd else np.full(len(X), np.nan)
     _, first, same = np.unique(X, axis=0, return_index=True, return_inverse=True)
+    differs_from_replicate = y != y[first[same.ravel()]]
     faults = {
         "X is outside the hard bounds or not finite": ~(box.contains(X) & np.isfinite(X).all(axis=1)),
         "y_sd is negative": sd < 0,
-        "y differs from that of an equal X, but the target is not declared noisy": (
-            y != y[first[same.ravel()]]
-        )
-        & (not noisy),
     }
+    if not noisy:
+        faults["y differs from that of an equal X, but the target is not declared noisy"] = (
+            differs_from_replicate
+        )
     for fault, rows in faults.items():
         if rows.any():
             raise ValueError(f"In row {rows.argmax()} of {name}, at {X[rows.argmax()]}, {fault}.")

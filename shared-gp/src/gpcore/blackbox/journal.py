@@ -15,6 +15,7 @@ from typing import IO, Any
 from gpcore.blackbox.storage import MAX_UNPACKED_BYTES, FileFormatError, PathLike
 
 _HEADER = {"format": "gpcore checkpoint", "version": 1}
+_CHECKSUM_WIDTH = 9  # Eight hex digits and a space.
 LEASE_SECONDS = 30.0
 
 
@@ -48,9 +49,8 @@ class Journal:
             raise FileFormatError(f"{self.path} is past the limit of {MAX_UNPACKED_BYTES:,} bytes.")
         self._file.seek(0)
         lines = self._file.readlines()
-        if not lines or (
-            len(lines) == 1 and lines[0] != _line(_HEADER) and _line(_HEADER).startswith(lines[0])
-        ):
+        is_torn_header = len(lines) == 1 and _line(_HEADER)[:-1].startswith(lines[0])
+        if not lines or is_torn_header:
             return [], 0
         entries = [_parse(line) for line in lines]
         self._check_header(entries[0])
@@ -78,13 +78,15 @@ def _line(entry: object) -> bytes:
 
 
 def _parse(line: bytes) -> Any:
-    text = line[9:].rstrip(b"\r\n")
-    return json.loads(text) if line.endswith(b"\n") and line[:9] == b"%08x " % zlib.crc32(text) else None
+    """Return the value on a line, or ``None`` if the line is torn or damaged."""
+    checksum, text = line[:_CHECKSUM_WIDTH], line[_CHECKSUM_WIDTH:].rstrip(b"\r\n")
+    return json.loads(text) if line.endswith(b"\n") and checksum == b"%08x " % zlib.crc32(text) else None
 
 
 def evaluation_lines(path: Path) -> bytes:
     """Return the lines of a checkpoint without its header and snapshots."""
-    return b"".join(line for line in path.read_bytes().splitlines(keepends=True) if line[9:10] == b"[")
+    lines = path.read_bytes().splitlines(keepends=True)
+    return b"".join(line for line in lines if line.startswith(b"[", _CHECKSUM_WIDTH))
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from gpcore.blackbox.target import Outcome
 from gpcore.records import record
 from gpcore.types import Array
 
+_VALUE, _SD, _SECONDS = -3, -2, -1  # The last columns of the log's table.
+
 
 @record("gpcore.study.Evaluated")
 @dataclass(frozen=True, eq=False)
@@ -74,17 +76,17 @@ class EvaluationLog:
     @property
     def U(self) -> Array:
         """Points in internal coordinates."""
-        return self.table[: self.n_rows, self.n_variables : -3]
+        return self.table[: self.n_rows, self.n_variables : _VALUE]
 
     @property
     def y(self) -> Array:
         """Values as the target returned them; NaN if it failed or the row is pending."""
-        return self.table[: self.n_rows, -3]
+        return self.table[: self.n_rows, _VALUE]
 
     @property
     def sd(self) -> Array:
         """Supplied noise SDs, or NaN."""
-        return self.table[: self.n_rows, -2]
+        return self.table[: self.n_rows, _SD]
 
     @property
     def evaluations(self) -> Evaluations:
@@ -94,7 +96,7 @@ class EvaluationLog:
     @property
     def seconds(self) -> float:
         """Time spent in the target."""
-        return float(np.nansum(self.table[: self.n_rows, -1]))
+        return float(np.nansum(self.table[: self.n_rows, _SECONDS]))
 
     @property
     def func_count(self) -> int:
@@ -111,12 +113,12 @@ class EvaluationLog:
         start, stop = self.n_rows, self.n_rows + len(X)
         if stop > len(self.table):
             self.table = np.vstack([self.table, np.full((stop, self.table.shape[1]), np.nan)])
-        self.table[start:stop, :-3] = np.hstack([X, U])
+        self.table[start:stop, :_VALUE] = np.hstack([X, U])
         self.n_rows, self.pending = stop, [*self.pending, *range(start, stop)]
 
     def fill(self, row: int, outcome: Outcome) -> None:
         """Give a pending row its value."""
-        self.table[row, -3:] = outcome.y, outcome.sd, outcome.seconds
+        self.table[row, _VALUE:] = outcome.y, outcome.sd, outcome.seconds
         self.pending.remove(row)
 
     def extend(self, X: Array, U: Array, outcomes: Sequence[Outcome]) -> None:
@@ -133,7 +135,7 @@ class EvaluationLog:
 
     def raised(self) -> list[int]:
         """Return the rows at which the target raised an exception. Those alone have no time."""
-        rows = np.flatnonzero(np.isnan(self.y) & (self.table[: self.n_rows, -1] == 0))
+        rows = np.flatnonzero(np.isnan(self.y) & (self.table[: self.n_rows, _SECONDS] == 0))
         return rows[rows >= self.n_precomputed].tolist()
 
     def precomputed_counts(self) -> dict[str, int]:

@@ -2,14 +2,13 @@
 
 import difflib
 import math
-import numbers
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
-from gpcore.checks import is_whole
+from gpcore.checks import is_number, is_whole
 
 
 class OptionMapping(Mapping[str, Any]):
@@ -41,9 +40,8 @@ def split_options(
     for name in given:
         if name not in working and name not in without_effect:
             nearest = difflib.get_close_matches(str(name).lower(), working, n=1, cutoff=0.4)
-            raise ValueError(
-                f"The option {name} does not exist." + "".join(f" Did you mean {n}?" for n in nearest)
-            )
+            hint = f" Did you mean {nearest[0]}?" if nearest else ""
+            raise ValueError(f"The option {name} does not exist.{hint}")
     return {k: v for k, v in given.items() if k in working}, [k for k in given if k not in working]
 
 
@@ -52,22 +50,19 @@ def refuse(name: str, value: object, rule: str) -> ValueError:
     return ValueError(f"options[{name!r}] must be {rule}, got {value!r}.")
 
 
-def _is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
 def whole_number(name: str, value: Any, *, minimum: int = 1, allow_inf: bool = False) -> Any:
     """Return an int, or infinity if that is allowed. Whole floats such as ``1e3`` pass."""
     if is_whole(value) and value >= minimum:
         return int(value)
-    if allow_inf and _is_number(value) and value == math.inf:
+    if allow_inf and is_number(value) and value == math.inf:
         return math.inf
-    raise refuse(name, value, f"a whole number of at least {minimum}" + ", or inf" * allow_inf)
+    rule = f"a whole number of at least {minimum}"
+    raise refuse(name, value, f"{rule}, or inf" if allow_inf else rule)
 
 
 def positive(name: str, value: object, *, allow_inf: bool = False) -> float:
     """Return a float above 0."""
-    if _is_number(value) and value > 0 and (allow_inf or value < math.inf):
+    if is_number(value) and value > 0 and (allow_inf or value < math.inf):
         return float(value)
     raise refuse(name, value, "a positive number")
 
@@ -88,13 +83,15 @@ def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
 
 def variable_indices(name: str, value: Any, D: int, *, allow_mask: bool) -> tuple[int, ...]:
     """Return distinct 0-based indices, in order, from indices or perhaps from a boolean mask."""
-    array = np.ravel([] if value is None else list(value) if isinstance(value, set) else value)
+    listed = list(value) if isinstance(value, set) else value
+    array = np.ravel([] if listed is None else listed)
     if allow_mask and array.dtype == bool and array.size == D:
         return tuple(np.flatnonzero(array).tolist())
     indices = array.tolist()
     if array.dtype.kind in "iuf" and len(set(indices)) == len(indices) and set(indices) <= set(range(D)):
         return tuple(sorted(map(int, indices)))
-    raise refuse(name, value, f"distinct indices from 0 to {D - 1}" + f", or {D} booleans" * allow_mask)
+    rule = f"distinct indices from 0 to {D - 1}"
+    raise refuse(name, value, f"{rule}, or {D} booleans" if allow_mask else rule)
 
 
 def variable_names(name: str, value: object, D: int) -> tuple[str, ...]:

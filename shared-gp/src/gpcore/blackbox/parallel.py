@@ -109,9 +109,11 @@ class Workers:
                 for i in islice(waiting, 2 * count - len(running)):
                     running[executor.submit(self._sendable(tasks[i]))] = i
                 done, _ = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
+                # Results come before errors, so that an error loses no finished evaluation.
                 for future in sorted(done, key=lambda future: future.exception() is not None):
                     results = future.result() if self.share_memory else Parcel.results(future.result())
-                    del tasks[i := running.pop(future)]
+                    i = running.pop(future)
+                    del tasks[i]
                     yield from ((i, result) for result in results)
         finally:
             if tasks and self._executor is None:  # Their work is no longer wanted, or they cannot be trusted.

@@ -15,23 +15,27 @@ import numpy as np
 
 from gpcore.blackbox.log import Evaluations
 from gpcore.blackbox.target import show
+from gpcore.floats import half_difference
 from gpcore.types import Array
 
 Draw = Callable[[Array], Evaluations]
 """Calls the function at a point. It returns one row, or none if the budget for calls is spent."""
 
+RELATIVE_ROUNDING = 4e-15
+CANCELLATION_ROUNDING, MAX_RELATIVE_ROUNDING = 2e-11, 2e-8
+"""A sum of terms that nearly cancel is rounded more coarsely than its size suggests, up to these limits."""
 N_EXACT_POINTS = 3
 """Agreement to rounding at this many points ends the check."""
 MAX_POINTS = 40
 FALSE_ALARM_RATE = 1 / 2000
-N_REPLICATES, N_REPLICATES_IN_DOUBT, N_REPLICATES_OF_OUTLIER = 2, 8, 24
+N_REPLICATES, N_REPLICATES_IF_SUSPECT, N_REPLICATES_OF_OUTLIER = 2, 8, 24
 HEDGE = 0.15
 """Each ratio is mixed with this share of 1, so that one wild replicate cannot undo many points."""
-DOUBT = 1.5
+SUSPECT_EVIDENCE = 1.5
 """Above this log of the product, a change is likely enough to be worth more replicates at each point."""
 LEAST_NOISY_POINTS = 5
-CALM_RATIO, CALM_POINTS = 2.1, 4.25
-"""After ``k`` points, gaps below ``CALM_RATIO * exp(-CALM_POINTS / k)`` times the scatter end the check."""
+AGREEMENT_RATIO, AGREEMENT_POINTS = 2.1, 4.25
+"""After ``k`` points, gaps below ``ratio * exp(-points / k)`` times the scatter end the check."""
 FEW_POINTS = 8
 """Fewer stored values than this are too few for the product, so each is judged alone."""
 OUTLIER_SDS, EXTREME_SDS = 8, 60
@@ -59,9 +63,8 @@ def differ(values: Array, negligible: float = 0.0) -> bool:
     if len(values) < 2:
         return False
     size = np.abs(values).max()
-    # A sum of terms that nearly cancel is rounded more coarsely than its own size suggests.
-    rounding = max(4e-15 * size, min(2e-11, 2e-8 * size))
-    return bool(values.max() / 2 - values.min() / 2 > max(rounding, negligible) / 2)  # Halves never overflow.
+    rounding = max(RELATIVE_ROUNDING * size, min(CANCELLATION_ROUNDING, MAX_RELATIVE_ROUNDING * size))
+    return bool(half_difference(values.max(), values.min()) > max(rounding, negligible) / 2)
 
 
 def find_change(
@@ -70,7 +73,7 @@ def find_change(
     noisy: bool | None,
     atol: float,
     rtol: float = 1e-12,
-    doubt_extremes: bool = False,
+    check_extremes: bool = False,
 ) -> Change | None:
     """Call a function again at stored points, until it is clear whether it still gives their values.
 
@@ -84,7 +87,7 @@ def find_change(
         Whether the function is noisy, or ``None`` if that is unknown.
     atol, rtol
         The absolute and relative differences that count as rounding.
-    doubt_extremes
+    check_extremes
         Whether to try the lowest and highest values of a noisy function too. An exact one's always are.
 
     Returns
@@ -92,11 +95,11 @@ def find_change(
     Change or None
         A point that shows the change, if there is one.
     """
-    is_few, tally, n_agreeing = len(stored) < FEW_POINTS, _Tally(), 0
+    is_few, test, n_agreeing = len(stored) < FEW_POINTS, _SequentialTest(), 0
     extremes, others = _rows_to_try(stored)
     for row in extremes + others:
         is_extreme = row in extremes
-        limit = OUTLIER_SDS if is_few else EXTREME_SDS if doubt_extremes and is_extreme else math.inf
+        limit = _outlier_limit(is_few, check_extremes and is_extreme)
         if noisy and is_extreme and limit == math.inf:
             continue
         old, fresh = stored[[row]], _replicated(draw, stored.X[row], stored[:0], 1)
@@ -109,18 +112,25 @@ def find_change(
         elif noisy is False or math.isnan(change.now):
             return change
         else:
-            n = N_REPLICATES_IN_DOUBT if is_few or tally.evidence > DOUBT else N_REPLICATES
+            n = N_REPLICATES_IF_SUSPECT if is_few or test.evidence > SUSPECT_EVIDENCE else N_REPLICATES
             fresh = _replicated(draw, change.x, fresh, n)
             if not is_extreme and len(fresh) == n:  # The extremes were selected for their noise.
-                tally.add(Evaluations.joined([old, fresh]), rounding)
+                test.add(Evaluations.joined([old, fresh]), rounding)
             if _stands_out(old, fresh, limit, rounding, noisy):
                 fresh = _replicated(draw, change.x, fresh, N_REPLICATES_OF_OUTLIER)
-            if tally.is_damning() or _stands_out(old, fresh, limit, rounding, noisy):
+            if test.shows_change() or _stands_out(old, fresh, limit, rounding, noisy):
                 return change
-            noisy = noisy or differ(fresh.y, rounding) or None
-        if n_agreeing == N_EXACT_POINTS or tally.is_calm():
+            noisy = True if differ(fresh.y, rounding) else noisy  # Ties do not prove that it is exact.
+        if n_agreeing == N_EXACT_POINTS or test.shows_no_change():
             break
     return None
+
+
+def _outlier_limit(is_one_of_few: bool, is_checked_extreme: bool) -> float:
+    """Return the gap from its replicates, in SDs, at which a single value shows a change."""
+    if is_one_of_few:
+        return OUTLIER_SDS
+    return EXTREME_SDS if is_checked_extreme else math.inf
 
 
 def _rows_to_try(stored: Evaluations) -> tuple[list[int], list[int]]:
@@ -164,7 +174,7 @@ def _stands_out(
 
 
 @dataclass
-class _Tally:
+class _SequentialTest:
     """What the points so far say of a noisy function."""
 
     evidence: float = 0.0
@@ -190,13 +200,13 @@ class _Tally:
         self.gaps.append(math.sqrt(own_shares[0]))
         self.scatters.append(math.sqrt(rest[0] / (m - 1)))
 
-    def is_damning(self) -> bool:
+    def shows_change(self) -> bool:
         """Return whether the product has reached its limit."""
         return self.evidence >= -math.log(FALSE_ALARM_RATE)
 
-    def is_calm(self) -> bool:
+    def shows_no_change(self) -> bool:
         """Return whether the gaps are too small for a shift of 3 SDs. Square roots tame heavy tails."""
         if (k := len(self.gaps)) < LEAST_NOISY_POINTS or self.evidence > 0:
             return False
         gap, scatter = np.mean(np.sqrt([self.gaps, self.scatters]), axis=1) ** 2
-        return bool(gap <= scatter * CALM_RATIO * math.exp(-CALM_POINTS / k))
+        return bool(gap <= scatter * AGREEMENT_RATIO * math.exp(-AGREEMENT_POINTS / k))

@@ -62,7 +62,7 @@ def read_outcomes(X: Array, values: object, sds: object, seconds: float = 0.0) -
     """Return an outcome for each row of ``X``. ``sds`` is ``None`` if the target supplies none."""
     ys = _numbers(values, len(X))
     if ys is None:
-        each = f" for each of the {len(X)} points" * (len(X) > 1)
+        each = f" for each of the {len(X)} points" if len(X) > 1 else ""
         raise ValueError(
             f"{_NOT_A_SCALAR} At {show(X)} the target returned {values!r:.200}. Return one number{each}, "
             "or set the option specify_target_noise=True to return (value, sd)."
@@ -108,7 +108,7 @@ def show(X: Array) -> str:
 
 
 def is_fatal(error: BaseException) -> bool:
-    """Return whether an exception condemns the function as a whole, and so must never be skipped.
+    """Return whether an exception shows a fault in the function as a whole, and so must never be skipped.
 
     Any package can mark one so, with the attribute ``is_fatal = True``.
     """

@@ -58,7 +58,7 @@ def precomputed(log: EvaluationLog, noisy: bool | None) -> tuple[Array | None, C
         return log.evaluations[[] if row is None else [row]]
 
     atol = min(TYPED_ROUNDING * _spread(stored.y), MAX_TYPED_ROUNDING)
-    change = find_change(draw, stored, noisy, atol, SINGLE_PRECISION, doubt_extremes=True)
+    change = find_change(draw, stored, noisy, atol, SINGLE_PRECISION, check_extremes=True)
     return next(iter(wanted), None), change
 
 

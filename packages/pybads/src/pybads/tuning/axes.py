@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from gpcore.checks import is_number
 from gpcore.types import Array
-from pybads.tuning.validation import ValidationError, composed, is_number
+from pybads.tuning.validation import ValidationError, composed
 
 REACH = 10.0  # A normal parameter is searched up to this many SDs from its centre.
 LARGEST_LOG = 700.0  # exp overflows a little beyond.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpcore.checks import is_number
 from gpcore.types import Array, Seed
 from pybads.tuning.axes import ChoiceAxis, NumberAxis
 from pybads.tuning.validation import (
@@ -15,7 +16,6 @@ from pybads.tuning.validation import (
     check_keys,
     check_list,
     check_number,
-    is_number,
     located,
 )
 

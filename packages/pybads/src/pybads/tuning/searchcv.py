@@ -14,11 +14,12 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import BaseCrossValidator, ParameterSampler, RandomizedSearchCV
 from sklearn.utils import check_random_state
 
+from gpcore.checks import is_number
 from pybads.tuning.gp import GPOptimizer
 from pybads.tuning.parameter import Parameter
 from pybads.tuning.problem import Observation, OptimizationProblem
 from pybads.tuning.space import MAX_INDICATORS, Sample
-from pybads.tuning.validation import check_count, is_number
+from pybads.tuning.validation import check_count
 
 if TYPE_CHECKING:
     from sklearn.callback import CallbackContext

@@ -5,12 +5,12 @@ import math
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from numbers import Integral, Real
-from typing import Any, TypeGuard
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from gpcore.checks import is_whole
+from gpcore.checks import is_number, is_whole
 
 Json = Mapping[str, Any]
 """A parameter, an observation or a problem as plain data."""
@@ -49,10 +49,6 @@ def check_keys(data: object, required: Sequence[str], optional: Sequence[str] = 
 def composed(value: Any) -> Any:
     """Text with each accented letter as one character, however it was typed. Anything else as it is."""
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
-
-
-def is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def check_number(key: str, value: Any, *, positive: bool = False) -> Any:
