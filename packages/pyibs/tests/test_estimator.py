@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 from pyibs import _special
-from pyibs._block_and_tail import Plan, Tally
+from pyibs._block_and_tail import DrawPlan, Tally
 from pyibs._responses import Responses
-from pyibs._simulator import Limits, Sampler
+from pyibs._simulator import DrawLimits, Sampler
 from pyibs._statistic import Statistic
 from pyibs._streams import Streams
 
@@ -87,8 +87,8 @@ def test_batched_sampling_equals_drawing_one_at_a_time(
         return list(out.T)
 
     n_cells, n_streams = len(streams.stream), len(streams.trial)
-    plan = Plan(rng.integers(1, 30, n_streams), rng.integers(1, 4, n_cells), np.full(n_cells, 0.3))
-    sampler = Sampler(simulate, design, responses, Limits(10**5, max_samples, max_mem))
+    plan = DrawPlan(rng.integers(1, 30, n_streams), rng.integers(1, 4, n_cells), np.full(n_cells, 0.3))
+    sampler = Sampler(simulate, design, responses, DrawLimits(10**5, max_samples, max_mem))
     statistic = Tally(streams, sampler, np.ones(n_cells), np.ones(n_cells, int)).complete(plan)
     for stream, trial in enumerate(streams.trial):
         cells = np.flatnonzero(streams.stream == stream)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from pyibs import IBSSamplingError, Likelihood
-from pyibs._block_and_tail import Plan, Tally
-from pyibs._simulator import Limits, Sampler
+from pyibs._block_and_tail import DrawPlan, Tally
+from pyibs._simulator import DrawLimits, Sampler
 from pyibs._windows import Windows, WindowStreams
 
 P = {"scale": 0.15}
@@ -65,8 +65,8 @@ def test_shared_windows_equal_drawing_and_comparing_one_at_a_time(seed, n_contin
             played[row] += n
         return list(out.T)
 
-    plan = Plan(rng.integers(1, 40, len(streams.trial)), rng.integers(1, 4, 9), np.full(9, 0.3))
-    sampler, weight = Sampler(simulate, design, windows, Limits(10**5, 10**4, max_mem)), rng.random(9)
+    plan = DrawPlan(rng.integers(1, 40, len(streams.trial)), rng.integers(1, 4, 9), np.full(9, 0.3))
+    sampler, weight = Sampler(simulate, design, windows, DrawLimits(10**5, 10**4, max_mem)), rng.random(9)
     statistic = Tally(streams, sampler, weight, np.ones(9, int)).complete(plan)
     for stream, trial in enumerate(streams.trial):
         cells = np.flatnonzero(streams.stream == stream)

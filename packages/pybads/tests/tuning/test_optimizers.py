@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist
 
 from pybads.tuning import Observation, OptimizationProblem, ParzenEstimator, minimize, optimizers
 from pybads.tuning.acquisition import log_expected_improvement
-from pybads.tuning.optimizer import History
+from pybads.tuning.optimizer import SearchHistory
 from pybads.tuning.parzen import ParzenDensity
 from pybads.tuning.surrogate import Trainer
 
@@ -198,7 +198,7 @@ def test_the_surrogate_believes_an_outlier_only_if_it_is_heavy(line):
     y = np.append(abs(x[:-1] - 2) + np.random.default_rng(0).normal(0, 0.5, 30), -1)
 
     def error_at_the_outlier(weight):
-        history = History(x[:, None] / 10, y, np.append(np.ones(30), weight), np.empty((0, 1)))
+        history = SearchHistory(x[:, None] / 10, y, np.append(np.ones(30), weight), np.empty((0, 1)))
         surrogate = Trainer(OptimizationProblem.from_list(line).space).fit(history)
         return (surrogate.predict(history.U[-1:])[0][0] - surrogate.posterior.data.y[-1]) / surrogate.noise_sd
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyibs._block_and_tail import Plan, whole
+from pyibs._block_and_tail import DrawPlan, whole
 from pyibs._statistic import Statistic
 from pyibs._streams import Streams
 from pyibs._types import Array
@@ -70,7 +70,7 @@ def allocate(
     variance: float,
     least_draws: float = 0,
     overlap: Array | float = 0.0,
-) -> tuple[Plan, float]:
+) -> tuple[DrawPlan, float]:
     """Return the cheapest plan for a variance, of at least ``least_draws``, and the variance to expect."""
     squared_weight = streams.by_stream(weight) ** 2
     curvature = streams.n_extra_cells * squared_weight  # The second-order variance is this over 2 M**2.
@@ -86,11 +86,11 @@ def allocate(
         effort = np.maximum(effort, np.sqrt(2 * np.count_nonzero(curvature) * curvature / variance))
         effort = np.maximum(effort, _least_block(streams, p))
     share = np.where(streams.mixed & (streams.to_cells(streams.size) > 1), _SHARED_MATCHES, _OWN_MATCHES)
-    plan = Plan(whole(effort), whole(share * streams.to_cells(effort) * p), p)
+    plan = DrawPlan(whole(effort), whole(share * streams.to_cells(effort) * p), p)
     return plan, float(((spread + curvature / (2 * plan.block)) / plan.block).sum())
 
 
-def plan_blindly(streams: Streams, draws: Array, matches: Array | float) -> Plan:
+def plan_blindly(streams: Streams, draws: Array, matches: Array | float) -> DrawPlan:
     """Return a plan that assumes nothing of the model, from the draws and matches wanted for each cell."""
     least_matches = np.ceil(np.broadcast_to(matches, draws.shape)).astype(np.intp)
-    return Plan(whole(streams.by_stream(draws)), least_matches, np.ones(len(draws)))
+    return DrawPlan(whole(streams.by_stream(draws)), least_matches, np.ones(len(draws)))

@@ -44,6 +44,13 @@ def ibs_basic(
     -------
     float
         An unbiased estimate of the log-likelihood.
+
+    Examples
+    --------
+    >>> def always_right(theta, stimulus):
+    ...     return 1
+    >>> ibs_basic(always_right, None, R=[1, 1, 1])
+    0.0
     """
     _checks.function("sample_from_model", sample_from_model)
     observed, max_iter = as_responses(R, "R"), _checks.count("max_iter", max_iter)

@@ -20,17 +20,17 @@ _CACHED_ROWS = 2**15
 _MOST_PIECES = 6  # So a block is cut into no more requests than this for the cache's sake.
 
 
-class Plan(NamedTuple):
+class DrawPlan(NamedTuple):
     """The effort of one estimate."""
 
     block: Counts  # (G,) M
     matches: Counts  # (C,) m
     rate: Array  # (C,) the probability of a match that is expected
 
-    def scaled(self, streams: Streams, factor: Array) -> "Plan":
+    def scaled(self, streams: Streams, factor: Array) -> "DrawPlan":
         """Return the plan with each stream's effort multiplied by a factor."""
         matches = whole(self.matches * streams.to_cells(factor))
-        return Plan(whole(self.block * factor), matches, self.rate)
+        return DrawPlan(whole(self.block * factor), matches, self.rate)
 
 
 def whole(amounts: Array | Counts) -> Counts:
@@ -59,7 +59,7 @@ class Tally:
         self.drawn = np.zeros(len(streams.trial), dtype=np.intp)
         self._last_draws: Column | None = None  # The draw that ended each mixed tail, as it was classified.
 
-    def complete(self, plan: Plan) -> Statistic:
+    def complete(self, plan: DrawPlan) -> Statistic:
         """Draw until the plan is met."""
         block = self._within_cap(plan.block)
         for streams, counts in self._block_requests(block - self.drawn):
@@ -112,7 +112,7 @@ class Tally:
         most = min(limits.max_samples, limits.max_mem) * self.streams.size.take(streams)
         return np.clip(most // self.streams.copies, 1, limits.max_mem)
 
-    def _extend_tails(self, cells: Counts, plan: Plan) -> None:
+    def _extend_tails(self, cells: Counts, plan: DrawPlan) -> None:
         """Make one request for cells that lack matches, and keep each stream's draws up to its stop."""
         streams = self.streams.stream.take(cells)
         hits, drawn = self.hits.take(cells), self.drawn.take(streams)

@@ -88,7 +88,7 @@ def scored_rows(data: Table, weights: Array | None) -> Counts:
     return np.arange(n_rows) if weights is None else np.flatnonzero(weights)
 
 
-class DataSet:
+class ScoredTrials:
     """The trials that are scored, of which there must be some."""
 
     def __init__(self, data: Table, roles: Roles, weights: Array | None) -> None:

@@ -8,8 +8,8 @@ from numbers import Real
 import numpy as np
 
 from pyibs._allocation import Rates, allocate, plan_blindly
-from pyibs._block_and_tail import Plan, Tally, whole
-from pyibs._result import Estimate
+from pyibs._block_and_tail import DrawPlan, Tally, whole
+from pyibs._result import LikelihoodEstimate
 from pyibs._simulator import IBSSamplingError, Sampler
 from pyibs._statistic import Statistic
 from pyibs._streams import Streams
@@ -22,7 +22,7 @@ _CAP_REPEATS = 10  # The sample cap is at least that of this many repeats.
 _PLAN_SLACK = 1.6  # A plan is good for as long as its effort is within this factor of what is needed.
 _BOX_MARGIN = 0.25  # Of its width. So far beyond its box is a plan still trusted.
 _TRUSTED_MATCHES = 4  # A rate that rests on this many matches is half trusted.
-_UNSEEN_CAUTION = 2  # Rates of unseen responses are cut by this, since the rarest set the cost.
+_UNSEEN_DISCOUNT = 2  # Rates of unseen responses are cut by this, since the rarest set the cost.
 _LUCK = 1.5  # The factor by which luck alone may move the variance that an estimate finds for itself.
 _RECENT_CALLS = 20
 MAX_DRAWS = 1e12  # Hours for the very fastest simulator.
@@ -51,7 +51,7 @@ def _agree(first: float, second: float) -> bool:
 class _TriedPlan:
     """A plan, what it was made for, and the box around the parameters that it is known to suit."""
 
-    plan: Plan
+    plan: DrawPlan
     neg_logl: float
     sd: float
     variance: float  # As the plan expects it. Small data get less than was asked for.
@@ -64,7 +64,7 @@ class _TriedPlan:
         margin = _BOX_MARGIN * (self.high - self.low)
         return bool(((self.low - margin <= point) & (point <= self.high + margin)).all())
 
-    def served(self, estimate: Estimate, sd: float) -> bool:
+    def served(self, estimate: LikelihoodEstimate, sd: float) -> bool:
         return _agree(estimate.variance / sd**2, self.variance / self.sd**2)
 
 
@@ -80,7 +80,7 @@ class FixedSD:
         self._tried: _TriedPlan | None = None
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_CALLS)  # SD wanted, variance found.
 
-    def estimate(self, p: Parameters, sampler: Sampler, sd_at: TargetSD) -> Estimate:
+    def estimate(self, p: Parameters, sampler: Sampler, sd_at: TargetSD) -> LikelihoodEstimate:
         """Return the estimate at the parameters ``p``, which ``sampler`` simulates."""
         point = np.array(flatten(p))
         reused = self._tried if self._tried and self._tried.suits(point, sd_at) else None
@@ -94,7 +94,7 @@ class FixedSD:
             plan, variance = self._plan_from(statistic, sd)
             box = (point, point) if reused else self._box_with(point, plan)
             self._tried = _TriedPlan(plan, estimate.value, sd, variance, *box)
-        return Estimate(estimate.value, self._steadied(estimate.variance, sd))
+        return LikelihoodEstimate(estimate.value, self._steadied(estimate.variance, sd))
 
     def _steadied(self, variance: float, sd: float) -> float:
         """Return the mean variance of recent estimates at this SD, as far as this one's own allows.
@@ -109,7 +109,7 @@ class FixedSD:
             return variance
         return min(max(typical, variance / _LUCK), variance * _LUCK)
 
-    def _box_with(self, point: Array, plan: Plan) -> tuple[Array, Array]:
+    def _box_with(self, point: Array, plan: DrawPlan) -> tuple[Array, Array]:
         """Return the last plan's box, grown to hold a point, where that plan would have served too."""
         last = self._tried
         if last is None or last.low.shape != point.shape:
@@ -120,11 +120,11 @@ class FixedSD:
             return np.minimum(point, last.low), np.maximum(point, last.high)
         return point, point
 
-    def _run(self, sampler: Sampler, plan: Plan) -> Statistic:
+    def _run(self, sampler: Sampler, plan: DrawPlan) -> Statistic:
         tally = Tally(self.streams, sampler, self.weight, np.maximum(plan.matches, _CAP_REPEATS))
         return tally.complete(plan)
 
-    def _plan_by_pilots(self, sampler: Sampler, sd_at: TargetSD) -> Plan:
+    def _plan_by_pilots(self, sampler: Sampler, sd_at: TargetSD) -> DrawPlan:
         streams = self.streams
         pilot_plan = plan_blindly(streams, streams.by_cell(2.0), 1)
         while True:
@@ -147,12 +147,12 @@ class FixedSD:
                 )
             pilot_plan = plan.scaled(streams, np.full(len(plan.block), factor))
 
-    def _plan_from(self, statistic: Statistic, sd: float) -> tuple[Plan, float]:
+    def _plan_from(self, statistic: Statistic, sd: float) -> tuple[DrawPlan, float]:
         """Return the plan that some draws suggest, and the variance to expect."""
         streams, hits = self.streams, statistic.hits
         p, unseen = Rates.of(statistic).probabilities(), hits == 0
         # As Good and Turing found, the responses never met are about as likely in all as those met once.
-        p[unseen] *= min(1, (np.count_nonzero(hits == 1) + 1) / (_UNSEEN_CAUTION * unseen.sum() + 1))
+        p[unseen] *= min(1, (np.count_nonzero(hits == 1) + 1) / (_UNSEEN_DISCOUNT * unseen.sum() + 1))
         overlap = statistic.overlap * statistic.b
         plan, variance = allocate(streams, p, self.weight, _SD_AIM * sd**2, _LEAST_DRAWS, overlap)
         # A rate that rests on few matches may be luck, and a tail that waits for it in vain is costly.

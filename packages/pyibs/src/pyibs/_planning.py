@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pyibs._allocation import Rates, allocate, plan_blindly
-from pyibs._block_and_tail import Plan, Tally
-from pyibs._result import Estimate
+from pyibs._block_and_tail import DrawPlan, Tally
+from pyibs._result import LikelihoodEstimate
 from pyibs._simulator import Sampler
 from pyibs._special import classic_variance
 from pyibs._statistic import Statistic
@@ -57,7 +57,7 @@ class Planner:
         self._learns = streams.mixed or len(streams.trial) >= _FEW_STREAMS
         self._demand: _Demand | None = None
         self._rates: Rates | None = None
-        self._plan: Plan | None = None
+        self._plan: DrawPlan | None = None
         self._plan_age = 0
         self._allowed_share = 1.0  # Of the classic variance.
         self._fell_short = False
@@ -65,7 +65,7 @@ class Planner:
 
     def estimate(
         self, sampler: Sampler, reps: int | Counts, weights: Array | None, per_trial: bool
-    ) -> Estimate:
+    ) -> LikelihoodEstimate:
         """Estimate the weighted negative log-likelihood."""
         if self._demand is None or not self._demand.is_for(reps, weights):
             self._demand, self._plan = _Demand.of(self.streams, reps, weights), None
@@ -92,7 +92,7 @@ class Planner:
                 self._has_missed = tally.complete(plan_blindly(self.streams, draws, 0)).has_misses()
         return self._has_missed
 
-    def _make_plan(self, sampler: Sampler, demand: _Demand) -> Plan:
+    def _make_plan(self, sampler: Sampler, demand: _Demand) -> DrawPlan:
         streams, self._plan_age = self.streams, 0
         if self._rates is None:
             pilot_draws = _PILOT_SHARE * demand.repeats.sum() / len(streams.trial)
@@ -126,7 +126,7 @@ class Planner:
             others_variance, others_allowed, np.ones(len(short)), where=short & (others_allowed > 0)
         )
 
-    def _learn(self, statistic: Statistic, plan: Plan, fell_short: bool) -> None:
+    def _learn(self, statistic: Statistic, plan: DrawPlan, fell_short: bool) -> None:
         """Update the rates. One call that fell short is an excursion; two in a row mean a move."""
         moved, self._fell_short = fell_short and self._fell_short, fell_short
         if self._rates is None:

@@ -76,7 +76,7 @@ def _bonferroni(p_values: list[float]) -> float:
 
 
 def _test_freshness(first: list[Column], second: list[Column]) -> float:
-    """Test whether two requests under different seeds rise and fall together, from one row to its twin."""
+    """Test whether two requests under different seeds rise and fall together, row by row."""
 
     def steps(column: Column) -> Array:
         return _rank_differences(column[::2], column[1::2])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyibs._checks import listing
-from pyibs._result import Estimate, Exit
+from pyibs._result import Exit, LikelihoodEstimate
 from pyibs._simulator import IBSSamplingError, Sampler
 from pyibs._special import repeat_value, repeat_variance
 from pyibs._types import Array, Counts, Mask
@@ -135,7 +135,7 @@ class RepeatSampler:
         self.values, self.variances, self.n_complete = np.zeros(n), np.zeros(n), np.zeros(n, dtype=np.intp)
         self.n_ended, self.ended_variance = 0, 0.0
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> LikelihoodEstimate:
         """Run the repeats and average them."""
         width, n_reps = max(1, _WAVE_SLOTS // len(self.reps)), int(self.reps.max())
         abreast = self._can_run_abreast()
@@ -206,7 +206,7 @@ class RepeatSampler:
         self.values += repeat_value(K) @ each_repeat
         self.variances += repeat_variance(K) @ each_repeat
 
-    def _average(self, exit: Exit) -> Estimate:
+    def _average(self, exit: Exit) -> LikelihoodEstimate:
         n_reps = int(self.reps.max())
         if self.n_ended < n_reps and not self.n_complete.all():
             raise IBSSamplingError(
@@ -222,4 +222,4 @@ class RepeatSampler:
             value = (1 - ended) * value + ended * self.schedule.neg_logl_threshold
             variance = (1 - ended) ** 2 * variance + float(self.ended_variance) / n_reps**2
             values[:] = variances[:] = np.nan
-        return Estimate(value, variance, values, variances, exit)
+        return LikelihoodEstimate(value, variance, values, variances, exit)

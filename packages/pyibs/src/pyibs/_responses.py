@@ -38,9 +38,10 @@ def as_responses(responses: ArrayLike, name: str) -> np.ndarray:
     absent = missing(as_given(responses, array).ravel())
     if absent.any():
         trials = np.flatnonzero(absent.reshape(len(array), -1).any(axis=1))
+        noun = "trials" if len(trials) > 1 else "trial"
         raise ValueError(
             f"{name} holds a NaN or another missing value, which no simulated response can match, in "
-            f"trial{'s' * (len(trials) > 1)} {listing(trials)} (counting from 0). Remove such trials, or "
+            f"{noun} {listing(trials)} (counting from 0). Remove such trials, or "
             "code the missing response as a value that the simulator can return."
         )
     array.flags.writeable = False

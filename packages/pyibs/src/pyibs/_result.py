@@ -25,7 +25,7 @@ MESSAGES = {
 
 
 @dataclass(eq=False)
-class Estimate:
+class LikelihoodEstimate:
     """A weighted negative log-likelihood and, if asked for, the unweighted one of each trial."""
 
     value: float

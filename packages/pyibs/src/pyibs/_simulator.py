@@ -34,7 +34,7 @@ def default_max_mem(n_trials: int) -> int:
     return 100 * max(min(n_trials, 10**4), 10)
 
 
-class Limits(NamedTuple):
+class DrawLimits(NamedTuple):
     """The arguments of `IBS` of the same names."""
 
     max_iter: int
@@ -50,7 +50,7 @@ class Sampler:
     """Returns the response columns for some design rows and their number."""
     design: Design
     responses: Responses
-    limits: Limits
+    limits: DrawLimits
     rows: Counts | None = None
     """The position of each trial in the user's data, if some were left out."""
     n_requests: int = 0

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyibs._result import Estimate
+from pyibs._result import LikelihoodEstimate
 from pyibs._special import digamma, trigamma
 from pyibs._streams import Streams
 from pyibs._types import Array, Counts
@@ -88,7 +88,9 @@ class Statistic(NamedTuple):
             return None
         return _ADDED_MISSES / (b * float(b.sum()))  # A miss falls on a cell in proportion to its draws.
 
-    def estimate(self, stream_variances: Array, per_trial: bool = False, *, may_miss: bool) -> Estimate:
+    def estimate(
+        self, stream_variances: Array, per_trial: bool = False, *, may_miss: bool
+    ) -> LikelihoodEstimate:
         """Return the weighted total and its variance, which can be 0 only if no draw ``may_miss``."""
         streams, neg_log_p, variance = self.streams, self.neg_log_p(), float(stream_variances.sum())
         if streams.copies > 1:
@@ -98,7 +100,7 @@ class Statistic(NamedTuple):
         allowance = self._allowance_for_few_misses() if may_miss else None
         if allowance is not None:
             variance += float(self.weight**2 @ allowance)
-        estimate = Estimate(float(self.weight @ neg_log_p), variance)
+        estimate = LikelihoodEstimate(float(self.weight @ neg_log_p), variance)
         if per_trial:
             cell_variances = self.cell_variances() + (0 if allowance is None else allowance)
             estimate.trial_values = neg_log_p.take(streams.cell).mean(axis=0)

@@ -18,8 +18,8 @@ from pyibs._noise import NoiseSource, make_generator
 from pyibs._planning import Planner
 from pyibs._repeats import RepeatSampler, Schedule
 from pyibs._responses import Responses, as_responses, split_output
-from pyibs._result import MESSAGES, Estimate, EstimateResult, Exit
-from pyibs._simulator import IBSSamplingError, Limits, Sampler, default_max_mem, takes_rng
+from pyibs._result import MESSAGES, EstimateResult, Exit, LikelihoodEstimate
+from pyibs._simulator import DrawLimits, IBSSamplingError, Sampler, default_max_mem, takes_rng
 from pyibs._streams import Streams
 from pyibs._tables import is_pandas
 from pyibs._types import Array, Column, Counts, Design, Parameters, Seed, Simulator
@@ -150,7 +150,7 @@ class IBS(NoiseSource):
             max_time=_checks.positive("max_time", max_time),
             neg_logl_threshold=_checks.positive("neg_logl_threshold", neg_logl_threshold),
         )
-        self._limits = Limits(
+        self._limits = DrawLimits(
             max_iter=_checks.count("max_iter", max_iter),
             max_samples=_checks.count("max_samples", max_samples),
             max_mem=default_max_mem(len(responses)) if max_mem is None else _checks.count("max_mem", max_mem),
@@ -297,7 +297,7 @@ class IBS(NoiseSource):
 
     def _estimate(
         self, sampler: Sampler, reps: int | Counts, weights: Array | None, per_trial: bool
-    ) -> Estimate:
+    ) -> LikelihoodEstimate:
         schedule = self._schedule
         if not isinstance(reps, int) and schedule.neg_logl_threshold < math.inf:
             raise ValueError(
@@ -315,7 +315,7 @@ class IBS(NoiseSource):
         self._planner = self._planner or Planner(self._trials.streams)
         return self._planner.estimate(sampler, reps, weights, per_trial)
 
-    def _report(self, estimate: Estimate, output: str | None) -> None:
+    def _report(self, estimate: LikelihoodEstimate, output: str | None) -> None:
         """Tell the user of whatever makes an estimate less than it seems."""
         if estimate.exit is Exit.TIME:
             warnings.warn(

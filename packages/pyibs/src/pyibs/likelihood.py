@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from pyibs import _checks, _tables
 from pyibs._copies import fresh
 from pyibs._cost import Cost, forecast
-from pyibs._data_set import DataSet, Names, Roles, Tolerance, scored_rows
+from pyibs._data_set import Names, Roles, ScoredTrials, Tolerance, scored_rows
 from pyibs._designs import take_rows
 from pyibs._fixed_sd import FixedSD, flatten
 from pyibs._noise import NoiseSource, make_generator
 from pyibs._probe import SimulatorError, find_fault
-from pyibs._simulator import Limits, Sampler, takes_rng
+from pyibs._simulator import DrawLimits, Sampler, takes_rng
 from pyibs._types import Array, Column, Counts, Parameters, Seed, Simulator, Table
 
 _REQUEST_ROWS = 200_000  # The most that the simulator is asked for at once.
@@ -138,7 +138,7 @@ class Likelihood(NoiseSource):
                 "the response of an earlier trial, add a lagged column to the data."
             )
         self._weights: Array | None = None
-        self._data_set: DataSet | None = None
+        self._data_set: ScoredTrials | None = None
         self._restart(make_generator(random_seed))
 
     @property
@@ -260,7 +260,7 @@ class Likelihood(NoiseSource):
         Cost
             Simulated trials and seconds for an evaluation, and a range for a fit.
         """
-        data_set, rng = DataSet(data, self._roles, self._weights), np.random.default_rng(0)
+        data_set, rng = ScoredTrials(data, self._roles, self._weights), np.random.default_rng(0)
 
         def evaluate(sd: float) -> tuple[int, float]:
             sampler = self._sampler(p, data_set, rng)
@@ -270,7 +270,18 @@ class Likelihood(NoiseSource):
         return forecast(evaluate, self.sd, len(flatten(p)))
 
     def half_widths(self, data: Table) -> dict[Hashable, Array]:
-        """Return the tolerance of each row of ``data``, as an array for each continuous response."""
+        """Return the distance within which a draw matches, for each trial.
+
+        Parameters
+        ----------
+        data : DataFrame, dict of columns or structured array
+            The trials.
+
+        Returns
+        -------
+        dict
+            For each continuous response, an array of shape (N,).
+        """
         self._roles.split(data, needed=self.response)
         return self._roles.half_widths(data)
 
@@ -294,7 +305,17 @@ class Likelihood(NoiseSource):
         return {str(name): how[name] for name in sorted(how, key=str)}
 
     def n_scored(self, data: Table) -> int:
-        """Return the number of rows of ``data`` that are scored: all but those of weight 0."""
+        """Count the trials that are scored: all but those of weight 0.
+
+        Parameters
+        ----------
+        data : DataFrame, dict of columns or structured array
+            The trials.
+
+        Returns
+        -------
+        int
+        """
         return len(scored_rows(data, self._weights))
 
     def simulate_responses(self, p: Parameters, data: Table, rng: Seed = None) -> dict[Hashable, Column]:
@@ -321,7 +342,18 @@ class Likelihood(NoiseSource):
         return dict(zip(self.response, map(np.array, columns), strict=True))
 
     def simulate_data(self, p: Parameters, data: Table, rng: Seed = None) -> Table:
-        """Like `simulate_responses`, but return a copy of ``data``, of its kind, with the new responses."""
+        """Simulate a data set.
+
+        Parameters
+        ----------
+        p, data, rng
+            As in `simulate_responses`.
+
+        Returns
+        -------
+        DataFrame, dict of columns or structured array
+            A copy of ``data``, of its kind, with the new responses.
+        """
         return _tables.with_columns(data, self.simulate_responses(p, data, rng))
 
     def _sd_at(self, neg_logl: float) -> float:
@@ -329,9 +361,9 @@ class Likelihood(NoiseSource):
             return self.sd
         return max(self.sd, _RELAXED_SHARE * abs(neg_logl - (self._best or 0)))
 
-    def _prepare(self, data: Table) -> DataSet:
+    def _prepare(self, data: Table) -> ScoredTrials:
         if self._data_set is None or not self._data_set.snapshot.shows(data):
-            self._data_set = DataSet(data, self._roles, self._weights)
+            self._data_set = ScoredTrials(data, self._roles, self._weights)
             self._n_calls, self._best, self._estimator = 0, None, None
         return self._data_set
 
@@ -354,12 +386,12 @@ class Likelihood(NoiseSource):
             ) from error
         return _tables.read_columns(output, self.response, n_rows)
 
-    def _sampler(self, p: Parameters, data_set: DataSet, rng: np.random.Generator) -> Sampler:
+    def _sampler(self, p: Parameters, data_set: ScoredTrials, rng: np.random.Generator) -> Sampler:
         simulate = partial(self._respond, p, data_set.hidden, rng)
-        limits = Limits(self.max_iter, max_samples=_REQUEST_ROWS, max_mem=_REQUEST_ROWS)
+        limits = DrawLimits(self.max_iter, max_samples=_REQUEST_ROWS, max_mem=_REQUEST_ROWS)
         return Sampler(simulate, data_set.design, data_set.streams.responses, limits, data_set.rows)
 
-    def _check_simulator(self, p: Parameters, data_set: DataSet, rng: np.random.Generator) -> None:
+    def _check_simulator(self, p: Parameters, data_set: ScoredTrials, rng: np.random.Generator) -> None:
         """Probe the simulator, if this call is due. A fault stands even at parameters that would hide it."""
 
         def respond(trials: Counts, stream: np.random.Generator) -> list[Column]:

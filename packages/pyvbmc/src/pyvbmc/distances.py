@@ -1,27 +1,15 @@
 """Distances between two posteriors, or between a posterior and draws, in the user's coordinates."""
 
-from typing import Protocol
-
 import numpy as np
 
 from gpcore.types import Array
-from pyvbmc.mixture import GaussianMixture
-from pyvbmc.parameter_transformer import ParameterTransformer
+from pyvbmc.posterior_density import PosteriorDensity
 from pyvbmc.summaries import marginal_cdfs
 
 N_EDGES = 400  # From each posterior. Only the few bins in which the densities cross add any error.
 
 
-class Density(Protocol):
-    """A mixture in internal coordinates, seen from the user's."""
-
-    mixture: GaussianMixture
-    parameter_transformer: ParameterTransformer
-
-    def log_pdf(self, x: Array) -> Array: ...
-
-
-def kl(p: Density, q: Density, n: int, rng: np.random.Generator) -> float:
+def kl(p: PosteriorDensity, q: PosteriorDensity, n: int, rng: np.random.Generator) -> float:
     """Estimate ``KL(p, q)`` from ``n`` draws. It is infinite if ``p`` has mass outside ``q``'s bounds."""
     x = _draw(p, n, rng)
     return max(float(np.mean(p.log_pdf(x) - q.log_pdf(x))), 0.0)
@@ -44,14 +32,14 @@ def gaussian_kl(p: tuple[Array, Array], q: tuple[Array, Array], columns: Array) 
     return np.maximum(np.sum(np.subtract(twice, 1), axis=1) / 2, 0)
 
 
-def marginal_tv(p: Density, q: Density) -> Array:
+def marginal_tv(p: PosteriorDensity, q: PosteriorDensity) -> Array:
     """Return the total variation distance between the marginals (D,), from their exact distributions."""
     rng = np.random.default_rng(0)
     edges = np.sort(np.vstack([_draw(p, N_EDGES, rng), _draw(q, N_EDGES, rng)]), axis=0)
     return _binned_tv(_cdfs(p, edges), _cdfs(q, edges))
 
 
-def sample_tv(p: Density, samples: Array) -> Array:
+def sample_tv(p: PosteriorDensity, samples: Array) -> Array:
     """Return the total variation distance between the marginals of ``p`` and of draws (D,).
 
     Bins hold equal shares of both distributions together. Their number grows as the cube root of
@@ -68,9 +56,9 @@ def _binned_tv(cdfs: Array, other_cdfs: Array) -> Array:
     return np.abs(np.diff(cdfs - other_cdfs, axis=0, prepend=0, append=0)).sum(axis=0) / 2
 
 
-def _cdfs(p: Density, x: Array) -> Array:
+def _cdfs(p: PosteriorDensity, x: Array) -> Array:
     return marginal_cdfs(p.mixture, p.parameter_transformer, x)
 
 
-def _draw(p: Density, n: int, rng: np.random.Generator) -> Array:
+def _draw(p: PosteriorDensity, n: int, rng: np.random.Generator) -> Array:
     return p.parameter_transformer.inverse(p.mixture.sample(n, rng, balanced=True)[0])

@@ -1,8 +1,8 @@
-"""The posterior that VBMC returns: a Gaussian mixture in internal coordinates, and their transform."""
+"""The posterior that VBMC returns, with its comparisons, plots, exports and files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +18,8 @@ from pyvbmc.arviz_export import Coords, Dims, Shapes, to_data_tree
 from pyvbmc.formatting import format_summary
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
+from pyvbmc.posterior_density import PosteriorDensity
 from pyvbmc.release_1_5 import posterior_arguments, read_object
-from pyvbmc.summaries import find_mode, user_moments
 
 if TYPE_CHECKING:
     import torch
@@ -34,7 +34,7 @@ class _Trained(Protocol):
 
 @record("pyvbmc.VariationalPosterior")
 @dataclass(init=False, repr=False, eq=False)
-class VariationalPosterior(storage.Saveable):
+class VariationalPosterior(PosteriorDensity, storage.Saveable):
     """An approximate posterior, as ``VBMC.optimize`` returns it.
 
     In every method, ``orig_flag=True`` means the user's coordinates, and ``False`` the internal ones,
@@ -102,134 +102,6 @@ class VariationalPosterior(storage.Saveable):
         self.names = None if names is None else as_names(names, self.D, "names")
         self.evaluated = evaluated
 
-    @property
-    def K(self) -> int:
-        """The number of components."""
-        return self.mixture.n_components
-
-    @property
-    def w(self) -> Array:
-        """The weights, ``(1, K)``."""
-        return _read_only(self.mixture.weights[None])
-
-    @property
-    def mu(self) -> Array:
-        """The means in internal coordinates, ``(D, K)``. ``mixture.covariances`` holds the covariances."""
-        return _read_only(self.mixture.means.T)
-
-    def sample(
-        self, N: int, orig_flag: bool = True, balance_flag: bool = False, df: float = np.inf
-    ) -> tuple[Array, Array]:
-        """Return independent draws.
-
-        Parameters
-        ----------
-        N : int
-            The number of draws.
-        orig_flag : bool
-            Whether they are in the user's coordinates.
-        balance_flag : bool
-            Whether each component gives exactly its share of them.
-        df : float
-            If finite, the components are multivariate t with these degrees of freedom.
-
-        Returns
-        -------
-        x : ndarray
-            The draws, ``(N, D)``.
-        components : ndarray
-            The component of each, ``(N,)``.
-        """
-        N, df = whole_number("N", N, least=0), _check_df(df)
-        u, components = self.mixture.sample(N, self.rng, balanced=balance_flag, df=df)
-        return self.parameter_transformer.inverse(u) if orig_flag else u, components
-
-    @overload
-    def log_pdf(self, x: ArrayLike, orig_flag: bool = ..., *, df: float = ...) -> Array: ...
-    @overload
-    def log_pdf(self, x: ArrayLike, orig_flag: bool = ..., *, grad_flag: bool, df: float = ...) -> Any: ...
-    def log_pdf(
-        self, x: ArrayLike, orig_flag: bool = True, *, grad_flag: bool = False, df: float = np.inf
-    ) -> Array | tuple[Array, Array]:
-        """Return the log density, which is ``-inf`` outside the bounds.
-
-        Parameters
-        ----------
-        x : array_like
-            ``(N, D)`` points, or one flat point.
-        orig_flag, df
-            As in ``sample``.
-        grad_flag : bool
-            Also return the gradients. This needs ``orig_flag=False`` and Gaussian components.
-
-        Returns
-        -------
-        values : ndarray
-            ``(N, 1)``, or ``(1,)`` for a flat point.
-        gradients : ndarray
-            Only with ``grad_flag``. They have the shape of ``x``.
-        """
-        if grad_flag and (orig_flag or np.isfinite(df)):
-            raise NotImplementedError(
-                "grad_flag needs orig_flag=False and df=inf. For gradients in the original coordinates, "
-                "differentiate to_torch().log_prob."
-            )
-        transformer = self.parameter_transformer
-        points = as_points(x, self.D if orig_flag else self.mixture.n_dims, "x")
-        shape = (1,) if np.ndim(x) < 2 and len(points) == 1 else (-1, 1)
-        if grad_flag:
-            values, gradients = self.mixture.log_pdf_and_gradient(points)
-            return values.reshape(shape), gradients.reshape(np.shape(x))
-        if not orig_flag:
-            return self.mixture.log_pdf(points, _check_df(df)).reshape(shape)
-        u = transformer(points)
-        with np.errstate(over="ignore", invalid="ignore"):  # Infinite points, which are excluded below.
-            values = self.mixture.log_pdf(u, _check_df(df)) - transformer.log_abs_det_jacobian(u)
-        return np.where(transformer.excludes(points), -np.inf, values).reshape(shape)
-
-    def pdf(
-        self,
-        x: ArrayLike,
-        orig_flag: bool = True,
-        log_flag: bool = False,
-        grad_flag: bool = False,
-        df: float = np.inf,
-    ) -> Array | tuple[Array, Array]:
-        """Return the density, or its logarithm with ``log_flag``. The rest is as in ``log_pdf``."""
-        logs = self.log_pdf(x, orig_flag, grad_flag=grad_flag, df=df)
-        if log_flag:
-            return logs
-        if not grad_flag:
-            return np.exp(logs)
-        values, gradients = np.exp(logs[0]), logs[1]
-        return values, (gradients.reshape(len(values), -1) * values.reshape(-1, 1)).reshape(gradients.shape)
-
-    @overload
-    def moments(self, N: int = ..., orig_flag: bool = ..., cov_flag: Literal[False] = ...) -> Array: ...
-    @overload
-    def moments(
-        self, N: int = ..., orig_flag: bool = ..., *, cov_flag: Literal[True]
-    ) -> tuple[Array, Array]: ...
-    def moments(
-        self, N: int = 10**6, orig_flag: bool = True, cov_flag: bool = False
-    ) -> Array | tuple[Array, Array]:
-        """Return the mean, ``(1, D)``, or with ``cov_flag`` the mean and the covariance, ``(D, D)``.
-
-        They come from quadrature rather than from draws, so ``N`` has no effect.
-        """
-        mixture = self.mixture
-        mean, cov = user_moments(mixture, self.parameter_transformer) if orig_flag else mixture.moments()
-        return (mean[None], cov) if cov_flag else mean[None]
-
-    def mode(self, orig_flag: bool = True, n_opts: int | None = None) -> Array:
-        """Return the point of highest density, ``(D,)``, searched for from ``n_opts`` starts.
-
-        The mode of an approximation can be far from the target's own, above all near a bound.
-        """
-        n_starts = int(np.sqrt(self.K)) + 1 if n_opts is None else whole_number("n_opts", n_opts)
-        transformer = self.parameter_transformer if orig_flag else ParameterTransformer(self.mixture.n_dims)
-        return find_mode(self.mixture, transformer, n_starts)
-
     def kl_div(
         self,
         vp2: "VariationalPosterior | None" = None,
@@ -237,7 +109,7 @@ class VariationalPosterior(storage.Saveable):
         N: int = 10**5,
         gauss_flag: bool = False,
     ) -> Array:
-        """Return the Kullback-Leibler divergences ``[KL(self, other), KL(other, self)]``.
+        """Return the Kullback-Leibler divergences from another distribution, in both directions.
 
         Parameters
         ----------
@@ -247,6 +119,11 @@ class VariationalPosterior(storage.Saveable):
             The number of draws from each posterior.
         gauss_flag : bool
             Compare Gaussians with the same means and covariances. ``samples`` requires it.
+
+        Returns
+        -------
+        ndarray
+            ``[KL(self, other), KL(other, self)]``.
         """
         draws = self._check_other(vp2, samples)
         if gauss_flag:
@@ -260,11 +137,19 @@ class VariationalPosterior(storage.Saveable):
     def mtv(
         self, vp2: "VariationalPosterior | None" = None, samples: ArrayLike | None = None, N: int = 10**5
     ) -> Array:
-        """Return the total variation distance between each pair of marginals, ``(1, D)``.
+        """Return the total variation distance from another distribution, for each marginal.
 
-        It is 0 for equal marginals and 1 for disjoint ones. The other distribution is a posterior
-        ``vp2``, or ``(n, D)`` ``samples`` in the user's coordinates. The marginals of a posterior are
-        known exactly, so ``N`` has no effect.
+        Parameters
+        ----------
+        vp2, samples
+            The other distribution: a posterior, or ``(n, D)`` draws in the user's coordinates.
+        N : int
+            Has no effect, since a posterior's marginals are known exactly.
+
+        Returns
+        -------
+        ndarray, shape (1, D)
+            0 for equal marginals, and 1 for disjoint ones.
         """
         draws = self._check_other(vp2, samples)
         return (distances.marginal_tv(self, vp2) if vp2 else distances.sample_tv(self, draws))[None]
@@ -298,6 +183,10 @@ class VariationalPosterior(storage.Saveable):
             ``"data"``, ``"highlight_data"`` and ``"vp_centre"``, keywords for ``scatter``.
         gp : optional
             A surrogate from ``VBMC.get_gp``, whose training points are then the evaluated ones.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         from pyvbmc.plotting import posterior_plot
 
@@ -321,7 +210,7 @@ class VariationalPosterior(storage.Saveable):
         dims: Dims | None = None,
         coords: Coords | None = None,
     ) -> "DataTree":
-        """Return independent draws as one chain: an ``xarray.DataTree``, or for ArviZ 0 ``InferenceData``.
+        """Return independent draws as one chain for ArviZ.
 
         Parameters
         ----------
@@ -336,6 +225,11 @@ class VariationalPosterior(storage.Saveable):
             in C order.
         dims, coords : dict, optional
             The names of each array's axes, and the labels along each axis.
+
+        Returns
+        -------
+        xarray.DataTree
+            Or ``InferenceData``, with ArviZ 0.
         """
         if var_names is None and variables is None and self.names:
             var_names = self.names if orig_flag else [self.names[i] for i in self.parameter_transformer.free]
@@ -350,9 +244,19 @@ class VariationalPosterior(storage.Saveable):
         dtype: "torch.dtype | None" = None,
         device: "torch.device | str | None" = None,
     ) -> "torch.distributions.Distribution":
-        """Return a copy as a ``torch.distributions.Distribution``, by default float64 on the CPU.
+        """Return a copy as a Torch distribution.
 
-        It draws from Torch's generator, and its ``log_prob`` is differentiable in its input.
+        Parameters
+        ----------
+        orig_flag : bool
+            Whether it is over the user's coordinates.
+        dtype, device : optional
+            The default is float64 on the CPU.
+
+        Returns
+        -------
+        torch.distributions.Distribution
+            It draws from Torch's generator, and its ``log_prob`` is differentiable in its input.
         """
         from pyvbmc.torch_export import TorchPosterior
 
@@ -360,12 +264,31 @@ class VariationalPosterior(storage.Saveable):
         return TorchPosterior(self.mixture, transformer, dtype, device)
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
-        """Write the posterior as plain data. A name without an extension gets ``.pkl``."""
+        """Write the posterior as plain data.
+
+        Parameters
+        ----------
+        file : str or path
+            A name without an extension gets ``.pkl``.
+        overwrite : bool
+            Whether an existing file may be replaced.
+        """
         storage.save(storage.with_default_suffix(file), self._kind, {"posterior": self}, overwrite=overwrite)
 
     @classmethod
     def load(cls, file: storage.PathLike, *, calibration: object = None) -> "VariationalPosterior":
-        """Read what ``save`` wrote, here or in PyVBMC 1.5. No code in the file is run."""
+        """Read what ``save`` wrote, here or in PyVBMC 1.5. No code in the file is run.
+
+        Parameters
+        ----------
+        file : str or path
+        calibration
+            Accepted and ignored.
+
+        Returns
+        -------
+        VariationalPosterior
+        """
 
         def from_pickle(data: bytes) -> storage.Content:
             return {"posterior": cls(**posterior_arguments(read_object(data, cls._kind)))}
@@ -409,14 +332,3 @@ def _narrow_mixture(n_dims: int, n_components: int, means: ArrayLike | None) -> 
     K = whole_number("K", n_components)
     means = np.resize(as_points(np.zeros(n_dims) if means is None else means, n_dims, "x0"), (K, n_dims))
     return GaussianMixture(np.full(K, 1 / K), means, np.tile(1e-3 * np.eye(n_dims), (K, 1, 1)))
-
-
-def _read_only(view: Array) -> Array:
-    view.flags.writeable = False
-    return view
-
-
-def _check_df(df: float) -> float:
-    if not df > 0:
-        raise ValueError(f"df must be positive, got {df!r}. Pass np.inf for Gaussian components.")
-    return df

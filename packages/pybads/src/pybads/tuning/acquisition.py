@@ -9,7 +9,7 @@ from gpcore.types import Array
 from pybads.tuning.surrogate import LossModel
 
 # A rough maximum serves as well as an exact one, since the local steps refine what it finds.
-N_LEADERS, N_ROUNDS = 3, 3
+N_BEST, N_ROUNDS = 3, 3
 STEP_LENGTHS = np.geomspace(0.004, 0.5, 7)  # In length scales.
 
 
@@ -41,8 +41,8 @@ def maximise(
     new = starts
     for round_ in range(N_ROUNDS + 1):
         if round_:
-            leaders = U[:N_LEADERS]
-            new = np.vstack([_uphill(surrogate, best, leaders), space.neighbours(leaders, rng)])
+            best_points = U[:N_BEST]
+            new = np.vstack([_uphill(surrogate, best, best_points), space.neighbours(best_points, rng)])
         new = space.snap(np.clip(new, *box))
         U = np.vstack([U, new])
         mean, sd = surrogate.predict(new)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,11 @@ from pybads.tuning.parameter import Parameter
 from pybads.tuning.problem import Observation, OptimizationProblem, read_loss
 from pybads.tuning.space import Sample
 from pybads.tuning.validation import ValidationError, check_count, check_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gpcore.regressor import GPRegressor
 
 MAX_FITTED = 1000  # The final model sees at most this many of the latest evaluations.
 MIN_JUDGED = 10  # Fewer evaluations cannot tell noise, or a slope at the edge, from the function's shape.
@@ -43,6 +48,14 @@ class BayesianOptimizer:
     ----------
     distances_ : list of float
         Between successive proposals.
+
+    Examples
+    --------
+    >>> def peak(X):
+    ...     return -((X[:, 0] - 3) ** 2)
+    >>> x, y = BayesianOptimizer(peak, [[0.0]], [-9.0], n_iter=20, scale=5, seed=0).optimize()
+    >>> x.round(1).tolist()
+    [3.0]
     """
 
     def __init__(
@@ -83,11 +96,11 @@ class BayesianOptimizer:
         if not self._looks_noisy(model) or (len(repeats) > 1 and np.all(repeats == y)):
             return x, y
         X = self.x_init[np.isfinite(self.y_init)]
-        means = model.predict(X)
+        means = np.asarray(model.predict(X))
         return X[means.argmax()], float(means.max())
 
     @property
-    def best_samples_(self) -> Any:
+    def best_samples_(self) -> "pd.DataFrame":
         """A DataFrame with a row an iteration.
 
         ``x`` and ``y`` are the best observed so far, and ``ei`` is that iteration's expected improvement.
@@ -97,14 +110,14 @@ class BayesianOptimizer:
         return pd.DataFrame(self._rows, columns=["x", "y", "ei"])
 
     @property
-    def gauss_pr(self) -> Any:
+    def gauss_pr(self) -> "GPRegressor":
         """A :class:`gpcore.GPRegressor`, fitted to the evaluations so far."""
         from gpcore.regressor import GPRegressor
 
         rows = np.flatnonzero(np.isfinite(self.y_init))[-MAX_FITTED:]
         return GPRegressor().fit(self.x_init[rows], self.y_init[rows]) if len(rows) else GPRegressor()
 
-    def _looks_noisy(self, model: Any) -> bool:
+    def _looks_noisy(self, model: "GPRegressor") -> bool:
         values = self.y_init[np.isfinite(self.y_init)]
         return len(values) >= MIN_JUDGED and math.sqrt(model.noise_var_) > LEAST_NOISE * values.std()
 
@@ -137,7 +150,8 @@ class BayesianOptimizer:
         rising = self._optimizer.edges_downhill()
         if rising.any():
             low, high = self._box
-            self._search_within(low - (rising < 0) * self.scale / 2, high + (rising > 0) * self.scale / 2)
+            growth = rising * self.scale / 2  # Negative where the low end is to move.
+            self._search_within(low + np.minimum(growth, 0), high + np.maximum(growth, 0))
 
     def _search_within(self, low: Array, high: Array) -> None:
         self._box = low, high

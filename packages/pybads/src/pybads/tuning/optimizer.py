@@ -20,7 +20,7 @@ MAX_PENDING = 200
 
 
 @dataclass(frozen=True)
-class History:
+class SearchHistory:
     """The observations and the pending suggestions, as a model sees them."""
 
     U: Array  # (n, D) coordinates
@@ -43,6 +43,13 @@ class BaseOptimizer(ABC):
     optimization_problem : OptimizationProblem
     seed : int, Generator or None
         Seeds :attr:`rng`. None takes fresh entropy; NumPy's global stream is never used.
+
+    Examples
+    --------
+    >>> from pybads.tuning import GPOptimizer
+    >>> problem = OptimizationProblem([Parameter("x", "uniform", {"low": -1, "high": 1})])
+    >>> sample = GPOptimizer(problem, seed=0).suggest()
+    >>> problem.add_observation(Observation(sample, loss=sample["x"] ** 2))
     """
 
     def __init__(self, optimization_problem: OptimizationProblem, *, seed: Seed = None) -> None:
@@ -79,7 +86,18 @@ class BaseOptimizer(ABC):
     @overload
     def suggest(self, size: int) -> list[Sample]: ...
     def suggest(self, size: int | None = None) -> Sample | list[Sample]:
-        """Return one sample, or with an integer ``size`` a list of them to evaluate side by side."""
+        """Suggest what to evaluate next.
+
+        Parameters
+        ----------
+        size : int, optional
+            The number of samples to evaluate side by side.
+
+        Returns
+        -------
+        dict or list of dict
+            One sample, or with ``size`` a list of them.
+        """
         count = 1 if size is None else check_count("size", size)
         self._read_observations()
         samples = self._generate_samples(count)
@@ -113,11 +131,11 @@ class BaseOptimizer(ABC):
         """Drop what was learned from the list of observations, which the user has edited."""
         self._seen, self._U = [], self._U[:0]
 
-    def _history(self) -> History:
+    def _history(self) -> SearchHistory:
         self._read_observations()
         y = np.array([o.loss for o in self._seen], dtype=float)
         weight = np.array([o.weight for o in self._seen], dtype=float)
-        return History(
+        return SearchHistory(
             self._U, np.where(np.isfinite(y), np.clip(y, -1e300, 1e300), np.nan), weight, self._pending
         )
 
@@ -158,5 +176,5 @@ class ModelOptimizer(BaseOptimizer):
         return point
 
     @abstractmethod
-    def _rank_candidates(self, history: History) -> Array:
+    def _rank_candidates(self, history: SearchHistory) -> Array:
         """Points of the space, the most promising first."""

@@ -43,6 +43,11 @@ class Parameter:
         bounds, for the normal kinds; an optional ``step`` for all four. For ``"lognormal"``, ``mu`` is
         the median and ``sigma`` a factor above 1. A ``"categorical"`` one has ``values``, and
         optionally ``probabilities``.
+
+    Examples
+    --------
+    >>> Parameter("rate", "loguniform", {"low": 1e-4, "high": 1}).check_value(0.01)
+    True
     """
 
     def __init__(self, name: str, category: str, search_space: Json) -> None:
@@ -105,7 +110,17 @@ class Parameter:
 
     @classmethod
     def from_dict(cls, data: Json) -> "Parameter":
-        """Build from a dict with the keys ``name``, ``category`` and ``search_space``."""
+        """Build a parameter from plain data.
+
+        Parameters
+        ----------
+        data : dict
+            With the keys ``name``, ``category`` and ``search_space``.
+
+        Returns
+        -------
+        Parameter
+        """
         check_keys(data, ("name", "category", "search_space"))
         return cls(**data)
 
@@ -116,17 +131,50 @@ class Parameter:
         return {"name": self.name, "category": self.category, "search_space": space}
 
     def draw(self, size: int = 1, seed: Seed = None) -> Array:
-        """Return ``size`` independent values from the initial distribution."""
+        """Return independent values from the initial distribution.
+
+        Parameters
+        ----------
+        size : int
+            Their number.
+        seed : int or Generator, optional
+            The default is the parameter's own generator.
+
+        Returns
+        -------
+        ndarray, shape (size,)
+        """
         rng = self.rng if seed is None else np.random.default_rng(seed)
         values = [self.axis.value(code) for code in self.axis.quantiles(rng.random(size))]
         return np.fromiter(values, object) if self.category == "categorical" else np.array(values)
 
     def pdf(self, samples: Sequence[object]) -> Array:
-        """Return the initial density (before rounding to a step), or each category's probability."""
+        """Return the initial density (before rounding to a step), or each category's probability.
+
+        Parameters
+        ----------
+        samples : sequence
+            Values of this parameter.
+
+        Returns
+        -------
+        ndarray
+            One number for each.
+        """
         return self.axis.pdf(samples)
 
     def check_value(self, value: object) -> bool:
-        """Tell whether ``value`` is in range, or among the categories. It may be off the grid."""
+        """Tell whether a value is in range, or among the categories.
+
+        Parameters
+        ----------
+        value : object
+            It may be off the grid.
+
+        Returns
+        -------
+        bool
+        """
         try:
             self.axis.code(value)
         except ValidationError:

@@ -12,12 +12,12 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 
 from gpcore.types import Array, Seed
-from pybads.tuning.optimizer import History, ModelOptimizer
+from pybads.tuning.optimizer import ModelOptimizer, SearchHistory
 from pybads.tuning.problem import OptimizationProblem
 from pybads.tuning.space import SearchSpace
 from pybads.tuning.validation import ValidationError, check_count, check_number
 
-SWITCH = 0.4  # The chance that a kernel draws a categorical value afresh.
+REDRAW_CHANCE = 0.4  # The chance that a kernel draws a categorical value afresh.
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class ParzenEstimator(ModelOptimizer):
         self.subsampling = check_count("subsampling", subsampling, 2)
         self.minimum_observations = check_count("minimum_observations", minimum_observations)
 
-    def _rank_candidates(self, history: History) -> Array:
+    def _rank_candidates(self, history: SearchHistory) -> Array:
         good, rest = self._split(history.y)
         good_weights = history.weight[good] * np.arange(len(good), 0, -1) ** 2
         width = self._kernel_width(history.U[good], good_weights, len(history.y))
@@ -135,4 +135,4 @@ class ParzenEstimator(ModelOptimizer):
         centre = np.average(good, axis=0, weights=weights)
         spread = np.sqrt(np.average((good - centre) ** 2, axis=0, weights=weights))
         floor = np.maximum(1 / n, 0.4 * self.space.cell)
-        return np.where(self.space.numeric, np.hypot(spread, floor), SWITCH)
+        return np.where(self.space.numeric, np.hypot(spread, floor), REDRAW_CHANCE)

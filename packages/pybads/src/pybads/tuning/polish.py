@@ -4,7 +4,7 @@ import numpy as np
 
 from gpcore.types import Array
 from pybads.search import Domain, TrustRegion
-from pybads.tuning.optimizer import ROUNDING, History
+from pybads.tuning.optimizer import ROUNDING, SearchHistory
 from pybads.tuning.space import SAME, SearchSpace
 from pybads.tuning.surrogate import typical_gap
 
@@ -26,7 +26,7 @@ class Polisher:
         self.patience = 0  # Steps without progress that it may still take.
         self.gaining = False
 
-    def update(self, history: History) -> None:
+    def update(self, history: SearchHistory) -> None:
         """Learn how the last proposal fared, and follow the best point if it was found by other means."""
         if self.proposed is not None:
             if (self.space.gaps(history.pending, self.proposed) < SAME).any():
@@ -47,7 +47,7 @@ class Polisher:
     def converged(self) -> bool:
         return self.patience <= 0
 
-    def propose(self, history: History, rng: np.random.Generator) -> Array | None:
+    def propose(self, history: SearchHistory, rng: np.random.Generator) -> Array | None:
         """The next point, shape (1, D); None if there is nothing to gain or too little to go on."""
         rows = (self.centre == history.U)[:, ~self.free].all(axis=1)
         U, y = history.U[rows][:, self.free], history.y[rows]

@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from pybads.tuning.validation import (
     composed,
     located,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 logger = logging.getLogger("pybads.tuning")
 
@@ -49,7 +52,17 @@ class Observation:
 
     @classmethod
     def from_dict(cls, data: Json) -> "Observation":
-        """Build from a dict with the keys ``sample``, ``loss`` and, optionally, ``weight``."""
+        """Build an observation from plain data.
+
+        Parameters
+        ----------
+        data : dict
+            With the keys ``sample``, ``loss`` and, optionally, ``weight``.
+
+        Returns
+        -------
+        Observation
+        """
         check_keys(data, ("sample", "loss"), ("weight",))
         return cls(**data)
 
@@ -60,6 +73,7 @@ class Observation:
 
     @property
     def parameters_name(self) -> set[str]:
+        """The parameters' names."""
         return set(self.sample)
 
     @property
@@ -105,7 +119,17 @@ class OptimizationProblem:
 
     @classmethod
     def from_list(cls, parameters_data: Sequence[Json]) -> "OptimizationProblem":
-        """Build from a list of parameter dicts."""
+        """Build a problem that has no observations.
+
+        Parameters
+        ----------
+        parameters_data : list of dict
+            Each as :meth:`Parameter.from_dict` takes it.
+
+        Returns
+        -------
+        OptimizationProblem
+        """
         parameters = []
         for i, data in enumerate(check_list("parameters", parameters_data)):
             with located(f"parameters[{i}]"):
@@ -114,7 +138,17 @@ class OptimizationProblem:
 
     @classmethod
     def from_json(cls, filename: str | os.PathLike[str] | Json) -> "OptimizationProblem":
-        """Build from a JSON file, or from its content: a dict of ``parameters`` and ``observations``."""
+        """Build a problem from JSON.
+
+        Parameters
+        ----------
+        filename : str, path or dict
+            A file, or its content: a dict of ``parameters`` and, optionally, ``observations``.
+
+        Returns
+        -------
+        OptimizationProblem
+        """
         if not isinstance(filename, Mapping):
             with located(str(filename)):
                 return cls.from_json(_read_json(Path(filename)))
@@ -132,7 +166,13 @@ class OptimizationProblem:
         }
 
     def to_json(self, filename: str | os.PathLike[str]) -> None:
-        """Write a JSON file. An existing file is replaced only by a complete new one."""
+        """Write the parameters and the observations as JSON.
+
+        Parameters
+        ----------
+        filename : str or path
+            An existing file is replaced only by a complete new one.
+        """
         for parameter in self.parameters:
             with located(f"parameter {parameter.name!r}"):
                 _as_json(parameter.to_dict())
@@ -142,11 +182,26 @@ class OptimizationProblem:
         draft.replace(path)
 
     def add_observation(self, observation: Observation, raise_exception: bool = True) -> None:
-        """Append an observation. An invalid one raises, or else is dropped with a logged warning."""
+        """Append an observation.
+
+        Parameters
+        ----------
+        observation : Observation
+        raise_exception : bool
+            Whether an invalid one raises `ValidationError`, or is dropped with a logged warning.
+        """
         self._add(observation, "observation", raise_exception)
 
     def add_observations_from_list(self, observations: Iterable[Json], raise_exception: bool = False) -> None:
-        """Append observations given as dicts, as :meth:`add_observation` does."""
+        """Append several observations.
+
+        Parameters
+        ----------
+        observations : iterable of dict
+            Each as :meth:`Observation.from_dict` takes it.
+        raise_exception : bool
+            As in :meth:`add_observation`.
+        """
         for i, data in enumerate(observations):
             self._add(data, f"observations[{i}]", raise_exception)
 
@@ -166,18 +221,22 @@ class OptimizationProblem:
 
     @property
     def samples(self) -> list[Sample]:
+        """The sample of each observation, in order."""
         return [o.sample for o in self.observations]
 
     @property
     def parameters_name(self) -> set[str]:
+        """The parameters' names."""
         return set(self.space.names)
 
     @property
     def sorted_parameters(self) -> list[Parameter]:
+        """The parameters, by name."""
         return sorted(self.parameters, key=lambda p: p.name)
 
     @property
     def number_of_observations(self) -> int:
+        """The number of observations, failures included."""
         return len(self.observations)
 
     @property
@@ -191,11 +250,32 @@ class OptimizationProblem:
         return next((dict(o.sample) for o in self.sorted_observations if not o.failed), None)
 
     def get_best_k_samples(self, k: int) -> list[Observation]:
-        """Return the first ``k`` of :attr:`sorted_observations`."""
+        """Return the observations of lowest loss.
+
+        Parameters
+        ----------
+        k : int
+            The most to return.
+
+        Returns
+        -------
+        list of Observation
+            The first of :attr:`sorted_observations`.
+        """
         return self.sorted_observations[:k]
 
     def find_observations(self, sample: Mapping[str, object]) -> list[Observation]:
-        """Return the observations that were made at ``sample``."""
+        """Return the observations that were made at a sample.
+
+        Parameters
+        ----------
+        sample : dict
+            A value for each parameter.
+
+        Returns
+        -------
+        list of Observation
+        """
         try:
             codes = self.space.encode(sample)
         except ValidationError:
@@ -216,8 +296,18 @@ class OptimizationProblem:
             "sample_weight": np.array([o.weight for o in self.observations], dtype=float),
         }
 
-    def plot(self, ax: Any = None) -> Any:
-        """Plot each loss and the best so far against the evaluation count; return the Matplotlib axes."""
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Plot each loss, and the best so far, against the evaluation count.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The default is a new figure's.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         import matplotlib.pyplot as plt
 
         ax = plt.subplots()[1] if ax is None else ax

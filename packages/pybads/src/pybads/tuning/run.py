@@ -83,6 +83,13 @@ def minimize(
     -------
     dict
         The sample of lowest finite loss; None after no evaluations.
+
+    Examples
+    --------
+    >>> space = [{"name": "x", "category": "uniform", "search_space": {"low": -5, "high": 5}}]
+    >>> best = minimize(lambda x: (x - 2) ** 2, space, number_of_evaluation=20, seed=0)
+    >>> print(round(best["x"], 1))
+    2.0
     """
     from tqdm import tqdm
 

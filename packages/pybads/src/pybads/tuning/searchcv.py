@@ -55,6 +55,13 @@ class SearchCV(RandomizedSearchCV):
         exceeds the number of folds.
     refit : bool, str or callable
         With several metrics, the one named here guides the search; otherwise the first does.
+
+    Examples
+    --------
+    >>> from scipy.stats import loguniform
+    >>> from sklearn.svm import SVC
+    >>> search = SearchCV(SVC(), {"C": loguniform(1e-3, 1e3)}, n_iter=20, random_state=0)
+    >>> search.fit(X, y).best_params_  # doctest: +SKIP
     """
 
     _parameter_constraints = RandomizedSearchCV._parameter_constraints | {

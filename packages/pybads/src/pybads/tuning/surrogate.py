@@ -13,7 +13,7 @@ import gpcore
 from gpcore.likelihood import MarginalLikelihood
 from gpcore.priors import Prior
 from gpcore.types import Array
-from pybads.tuning.optimizer import History
+from pybads.tuning.optimizer import SearchHistory
 from pybads.tuning.space import SearchSpace
 
 MAX_POINTS = 200  # Keeps the cost of a suggestion level in a long search.
@@ -45,13 +45,15 @@ class LossModel:
         mean, variance = self.posterior.predict(self.space.features(U))
         return mean, np.sqrt(variance)
 
-    def believing(self, pending: Array) -> "LossModel":
+    def with_fantasies(self, pending: Array) -> "LossModel":
         """The GP as if the pending points had given what it predicts, though nothing below the best."""
         if not len(pending):
             return self
         old, X = self.posterior.data, self.space.features(pending)
         y = np.maximum(self.posterior.mean(X), self.fitted[0])
-        data = gpcore.Data(np.vstack([old.X, X]), np.append(old.y, y), np.append(old.noise_var, 0 * y))
+        data = gpcore.Data(
+            np.vstack([old.X, X]), np.append(old.y, y), np.append(old.noise_var, np.zeros_like(y))
+        )
         return replace(self, posterior=gpcore.condition(self.posterior.model, data))
 
 
@@ -73,7 +75,7 @@ class Trainer:
         self.knee = 1.0
         self.n_trained = 0
 
-    def fit(self, history: History) -> LossModel:
+    def fit(self, history: SearchHistory) -> LossModel:
         n, rows, typical = len(history.y), _rows_to_use(history.y), typical_gap(history.y)
         X, weight = self.space.features(history.U[rows]), history.weight[rows]
         gaps = np.minimum(history.y[rows] - np.nanmin(history.y), LARGEST_GAP * typical) / typical

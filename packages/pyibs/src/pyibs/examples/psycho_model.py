@@ -12,7 +12,21 @@ from pyibs._types import Array
 
 
 def psycho_generator(theta: ArrayLike, S: ArrayLike, rng: np.random.Generator) -> Array:
-    """Simulate a response, 1.0 or -1.0, to each stimulus in ``S``, in the shape of ``S``."""
+    """Simulate a response to each stimulus.
+
+    Parameters
+    ----------
+    theta : array_like
+        ``(log(sigma), bias, lapse)``.
+    S : array_like
+        The stimuli.
+    rng : numpy.random.Generator
+
+    Returns
+    -------
+    ndarray
+        1.0 or -1.0, in the shape of ``S``.
+    """
     log_sigma, bias, lapse = np.asarray(theta)
     stimuli = np.asarray(S, dtype=float)
     seen_right = stimuli + np.exp(log_sigma) * rng.standard_normal(stimuli.shape) >= bias
@@ -21,7 +35,19 @@ def psycho_generator(theta: ArrayLike, S: ArrayLike, rng: np.random.Generator) -
 
 
 def psycho_neg_logl(theta: ArrayLike, S: ArrayLike, R: ArrayLike) -> float:
-    """Return the exact negative log-likelihood of the responses ``R`` to the stimuli ``S``."""
+    """Return the exact negative log-likelihood.
+
+    Parameters
+    ----------
+    theta : array_like
+        ``(log(sigma), bias, lapse)``.
+    S, R : array_like
+        The stimuli, and the responses to them.
+
+    Returns
+    -------
+    float
+    """
     log_sigma, bias, lapse = np.asarray(theta)
     stimuli = np.asarray(S, dtype=float)
     z = np.asarray(R).reshape(stimuli.shape) * (stimuli - bias) / np.exp(log_sigma)

@@ -27,12 +27,26 @@ class Prior(ABC):
             ``(n, D)``, or one point. If ``D`` is 1, a flat array is ``n`` points.
         keepdims : bool
             Whether the result is ``(n, 1)`` rather than ``(n,)``.
+
+        Returns
+        -------
+        ndarray
         """
         values = np.asarray(self._log_pdf(as_points(x, self.D, "x")), dtype=float)
         return values.reshape(-1, 1) if keepdims else values.ravel()
 
     def pdf(self, x: ArrayLike, keepdims: bool = True) -> Array:
-        """Return the density. The arguments are those of ``log_pdf``."""
+        """Return the density.
+
+        Parameters
+        ----------
+        x, keepdims
+            As in ``log_pdf``.
+
+        Returns
+        -------
+        ndarray
+        """
         return np.exp(self.log_pdf(x, keepdims))
 
     def support(self) -> tuple[Array, Array]:
@@ -42,7 +56,19 @@ class Prior(ABC):
 
     @abstractmethod
     def sample(self, n: int, rng: Seed = None) -> Array:
-        """Return ``n`` draws as ``(n, D)``. ``rng`` is a seed or a generator."""
+        """Return independent draws.
+
+        Parameters
+        ----------
+        n : int
+            Their number.
+        rng : int, SeedSequence or Generator, optional
+            By default, a seed is drawn from NumPy's global stream.
+
+        Returns
+        -------
+        ndarray, shape (n, D)
+        """
 
     @abstractmethod
     def _log_pdf(self, x: Array) -> Array: ...

@@ -26,6 +26,11 @@ class UniformBox(Prior):
         The ends, ``a < b``.
     D : int, optional
         The number of variables, if all parameters are numbers. The default is 1.
+
+    Examples
+    --------
+    >>> UniformBox([0, 0], [2, 4]).pdf([1, 1]).round(3).tolist()
+    [[0.125]]
     """
 
     def __init__(self, a: ArrayLike, b: ArrayLike, D: int | None = None) -> None:
@@ -34,7 +39,6 @@ class UniformBox(Prior):
         self.D = len(self.a)
 
     def sample(self, n: int, rng: Seed = None) -> Array:
-        """Return ``n`` draws as ``(n, D)``."""
         return make_rng(rng, "rng").uniform(self.a, self.b, (whole_number("n", n, least=0), self.D))
 
     def _log_pdf(self, x: Array) -> Array:
@@ -65,7 +69,6 @@ class Trapezoidal(Prior):
         self.D = len(self.a)
 
     def sample(self, n: int, rng: Seed = None) -> Array:
-        """Return ``n`` draws as ``(n, D)``."""
         rng, shape = make_rng(rng, "rng"), (whole_number("n", n, least=0), self.D)
         left, right = self.u - self.a, self.b - self.v
         # Each edge holds as much mass as half its width of the flat top would.
@@ -95,6 +98,11 @@ class SplineTrapezoidal(Trapezoidal):
         The corners, ``a < u < v < b``.
     D : int, optional
         The number of variables, if all parameters are numbers. The default is 1.
+
+    Examples
+    --------
+    >>> SplineTrapezoidal(0, 1, 4, 5).pdf([0.5, 2], keepdims=False).round(3).tolist()
+    [0.125, 0.25]
     """
 
     _ORDER = 2
@@ -114,6 +122,11 @@ class SmoothBox(Prior):
         The standard deviation of the tails.
     D : int, optional
         The number of variables, if all parameters are numbers. The default is 1.
+
+    Examples
+    --------
+    >>> SmoothBox(-1, 1, scale=0.5, D=3).sample(100, rng=0).shape
+    (100, 3)
     """
 
     def __init__(self, a: ArrayLike, b: ArrayLike, scale: ArrayLike = 1, D: int | None = None) -> None:
@@ -124,7 +137,6 @@ class SmoothBox(Prior):
         self.D = len(self.a)
 
     def sample(self, n: int, rng: Seed = None) -> Array:
-        """Return ``n`` draws as ``(n, D)``."""
         rng, shape = make_rng(rng, "rng"), (whole_number("n", n, least=0), self.D)
         tail_width = self.scale * SQRT_2PI / 2
         x = rng.uniform(self.a - tail_width, self.b + tail_width, shape)

@@ -46,7 +46,6 @@ class SciPy(Prior):
             )
 
     def sample(self, n: int, rng: Seed = None) -> Array:
-        """Return ``n`` draws as ``(n, D)``."""
         n, rng = whole_number("n", n, least=0), make_rng(rng, "rng")
         if not hasattr(self.distribution, "rvs"):
             return np.reshape(self.distribution.sample(n, rng=rng), (n, self.D))
@@ -69,6 +68,12 @@ class Product(Prior):
     ----------
     marginals : list
         A one-dimensional ``Prior`` or SciPy distribution for each variable.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> Product([stats.norm(0, 1), stats.gamma(2)]).sample(100, rng=0).shape
+    (100, 2)
     """
 
     def __init__(self, marginals: list[Distribution]) -> None:
@@ -81,7 +86,6 @@ class Product(Prior):
                 raise ValueError(f"marginals[{i}] must be one-dimensional, but it has D={marginal.D}.")
 
     def sample(self, n: int, rng: Seed = None) -> Array:
-        """Return ``n`` draws as ``(n, D)``."""
         rng = make_rng(rng, "rng")
         columns = [m.sample(n) if isinstance(m, UserFunction) else m.sample(n, rng) for m in self.marginals]
         return np.column_stack(columns)
@@ -122,7 +126,19 @@ class UserFunction(Prior):
         vars(self).update(log_pdf=log_prior, sample=sample_prior, D=D)
 
     def pdf(self, x: ArrayLike, keepdims: bool = True) -> Array:
-        """Return the exponential of what ``log_prior`` gives for ``x``."""
+        """Return the exponential of what ``log_prior`` gives.
+
+        Parameters
+        ----------
+        x : array_like
+            Passed on as it is.
+        keepdims : bool
+            Accepted and ignored.
+
+        Returns
+        -------
+        ndarray
+        """
         return np.exp(self.log_pdf(x))
 
     def _log_pdf(self, x: Array) -> Array:
@@ -145,6 +161,10 @@ def convert_to_prior(
         The arguments of ``UserFunction``, in place of ``prior``.
     D : int, optional
         The number of variables that the prior must have.
+
+    Returns
+    -------
+    Prior
     """
     if prior is None:
         return UserFunction(log_prior, sample_prior, D)

@@ -12,7 +12,7 @@ from pyvbmc.parameter_transformer import ParameterTransformer
 
 BOX_SDS = 2.0  # Half the width of the box, in posterior SDs.
 MAX_DISTANCE = 3.0  # In posterior SDs: the curvature at a point further from the mode is not trusted.
-STEP = 1e-5
+STEP = 1e-5  # Of the finite differences of the gradient.
 
 
 class _BudgetSpent(Exception):
@@ -20,7 +20,7 @@ class _BudgetSpent(Exception):
 
 
 @dataclass
-class Probe:
+class LaplaceFit:
     """The log joint in the coordinates of ``transformer``, with a record of its evaluations."""
 
     value_and_gradient: Callable[[Array], tuple[float, Array]]

@@ -19,7 +19,7 @@ from pyvbmc.arviz_export import split_columns, to_data_tree
 from pyvbmc.formatting import format_summary
 from pyvbmc.parameter_transformer import ParameterTransformer
 from pyvbmc.pymc.graph import Compiled, Graph
-from pyvbmc.pymc.laplace import Probe
+from pyvbmc.pymc.laplace import LaplaceFit
 
 if TYPE_CHECKING:
     from pymc import Model
@@ -93,17 +93,47 @@ class PyMCTarget:
         self.x0, self.plb, self.pub = x0[None], box[:1], box[1:]
 
     def __call__(self, x: ArrayLike) -> float:
-        """Return the log joint, which may not be finite. This is what ``VBMC`` calls."""
+        """Return the log joint, which may not be finite. This is what ``VBMC`` calls.
+
+        Parameters
+        ----------
+        x : array_like, shape (D,)
+            The flat vector.
+
+        Returns
+        -------
+        float
+        """
         x = self._one_point(x)
         return self._without_jacobian(x) + float(x[self._logged].sum())
 
     def log_joint(self, x: ArrayLike) -> float:
-        """Return the log density of the flat vector ``x``: ``-inf`` on or outside the hard bounds."""
+        """Return the log density of the flat vector, which includes the Jacobian.
+
+        Parameters
+        ----------
+        x : array_like, shape (D,)
+
+        Returns
+        -------
+        float
+            ``-inf`` on or outside the hard bounds.
+        """
         x = self._one_point(x)
         return self.log_joint_no_jacobian(x) + float(x[self._logged].sum())
 
     def log_joint_no_jacobian(self, x: ArrayLike) -> float:
-        """Return the log density of the model's variables at the flat vector ``x``."""
+        """Return the log density of the model's own variables.
+
+        Parameters
+        ----------
+        x : array_like, shape (D,)
+            The flat vector.
+
+        Returns
+        -------
+        float
+        """
         x = self._one_point(x)
         if np.any((x <= self.lb) | (x >= self.ub)):
             return -math.inf
@@ -115,19 +145,60 @@ class PyMCTarget:
         return value
 
     def flatten(self, values: Mapping[str, ArrayLike]) -> Array:
-        """Return the flat vector, ``(D,)``, for a dict over ``value_names``."""
+        """Lay arrays end to end as the flat vector.
+
+        Parameters
+        ----------
+        values : dict
+            An array for each of ``value_names``.
+
+        Returns
+        -------
+        ndarray, shape (D,)
+        """
         return self._join(values, self.value_names)
 
     def unflatten(self, x: ArrayLike) -> dict[str, Array]:
-        """Return the dict over ``value_names`` for a flat vector."""
+        """Undo :meth:`flatten`.
+
+        Parameters
+        ----------
+        x : array_like, shape (D,)
+            The flat vector.
+
+        Returns
+        -------
+        dict
+            An array for each of ``value_names``.
+        """
         return split_columns(self._one_point(x), dict(zip(self.value_names, self.shapes, strict=True)))
 
     def to_model_variables(self, X: ArrayLike) -> dict[str, Array]:
-        """Return an ``(n, *shape)`` array of each of the model's variables for flat vectors ``(n, D)``."""
+        """Turn flat vectors into values of the model's variables.
+
+        Parameters
+        ----------
+        X : array_like, shape (n, D)
+
+        Returns
+        -------
+        dict
+            An ``(n, *shape)`` array for each of ``names``.
+        """
         return split_columns(self._to_model(as_points(X, self.D, "X")), self._shapes)
 
     def from_model_variables(self, point: Mapping[str, ArrayLike]) -> Array:
-        """Return the flat vector, ``(D,)``, for a value of each of the model's variables."""
+        """Turn values of the model's variables into a flat vector.
+
+        Parameters
+        ----------
+        point : dict
+            A value for each of ``names``, strictly within its limits.
+
+        Returns
+        -------
+        ndarray, shape (D,)
+        """
         values = self._join(point, self.names)
         if not (inside := (self._lower < values) & (values < self._upper)).all():
             i = inside.argmin()
@@ -138,7 +209,20 @@ class PyMCTarget:
         return self._from_model(values)
 
     def to_arviz(self, vp: "VariationalPosterior | SVBMC", n_samples: int = 1000) -> "DataTree":
-        """Return draws from a posterior, single or stacked, with the model's names, shapes and labels."""
+        """Return draws for ArviZ, with the model's names, shapes and labels.
+
+        Parameters
+        ----------
+        vp : VariationalPosterior or SVBMC
+            A posterior of this target.
+        n_samples : int
+            The number of draws.
+
+        Returns
+        -------
+        xarray.DataTree
+            Or ``InferenceData``, with ArviZ 0.
+        """
         draws = vp.sample(whole_number("n_samples", n_samples))
         X = as_points(draws[0] if isinstance(draws, tuple) else draws, self.D, "The draws of vp")
         return to_data_tree(self._to_model(X), None, self._shapes, self._dims, self._coords)
@@ -146,15 +230,26 @@ class PyMCTarget:
     def domain(
         self, x0: ArrayLike | None, bounds: Sequence[ArrayLike | None]
     ) -> tuple[ArrayLike, list[ArrayLike | None]]:
-        """Return the start and the four bounds for ``VBMC``, filling in those that are ``None``."""
+        """Fill in the start and the bounds that were not given to ``VBMC``.
+
+        Parameters
+        ----------
+        x0 : array_like or None
+        bounds : sequence
+            The hard lower and upper bounds, and the plausible ones. Each may be ``None``.
+
+        Returns
+        -------
+        x0, bounds
+            The same, with the target's own in place of ``None``.
+        """
         own = [self.lb, self.ub, self.plb, self.pub]
         for name, given, hard in zip(BOUND_NAMES[:2], bounds, own, strict=False):
             if given is not None and np.any(as_vector(name, given, self.D, allow_column=True) != hard):
                 raise ValueError(f"{name} must be the PyMCTarget's own, {hard}, got {given}. Leave it out.")
         pairs = zip(own, bounds, strict=True)
-        return self.x0 if x0 is None else x0, [
-            default if given is None else given for default, given in pairs
-        ]
+        filled: list[ArrayLike | None] = [default if given is None else given for default, given in pairs]
+        return self.x0 if x0 is None else x0, filled
 
     def __str__(self) -> str:
         entries = {"dimension": self.D, "setup evaluations": self.setup_cost}
@@ -213,20 +308,21 @@ class PyMCTarget:
         """Improve whichever of the start and the box the user did not give, and record the cost."""
         info = self.plausible_info
         search, measure = info["start"] != "given", info["plausible_bounds"] != "given"
-        gradient = graph.compile_gradient() if (search or measure) and budget > measure * self.D else None
+        hessian_cost = self.D if measure else 0
+        gradient = graph.compile_gradient() if (search or measure) and budget > hessian_cost else None
         X, y = [x0], [self.log_joint(x0)] if gradient is None else []
         if gradient is not None:
             transformer = ParameterTransformer(self.D, self.lb, self.ub, *box)
-            probe = Probe(partial(self._value_and_gradient, gradient), transformer)
-            u = probe.climb(transformer(x0), budget - measure * self.D if search else 1)
-            if not math.isfinite(probe.y[0]):
+            laplace = LaplaceFit(partial(self._value_and_gradient, gradient), transformer)
+            u = laplace.climb(transformer(x0), budget - hessian_cost if search else 1)
+            if not math.isfinite(laplace.y[0]):
                 self.log_joint(x0)  # It raises, and names the point.
-            peak = probe.box_around(u) if measure else box
+            peak = laplace.box_around(u) if measure else box
             if peak is not None and search:
                 x0, info["start"] = transformer.inverse(u), "mode search"
             if peak is not None and measure:
                 box, info["plausible_bounds"] = peak, "curvature"
-            X, y = probe.X, probe.y
+            X, y = laplace.X, laplace.y
         if info["plausible_bounds"] == "prior":
             SolverLogger("pyvbmc.pymc", logging.INFO).info(
                 "No peak was measured, so the plausible box is the prior's."

@@ -37,7 +37,20 @@ class StackedPosterior:
     def of(
         cls, runs: Sequence[VariationalPosterior], weights: Array, rng: np.random.Generator
     ) -> "StackedPosterior":
-        """Return the stack in which the components of ``runs``, in order, have these weights."""
+        """Stack some runs.
+
+        Parameters
+        ----------
+        runs : sequence of VariationalPosterior
+        weights : ndarray
+            Of all their components, in order.
+        rng : Generator
+            The source of draws.
+
+        Returns
+        -------
+        StackedPosterior
+        """
         blocks = np.split(weights, np.cumsum([vp.K for vp in runs])[:-1])
         parts = [
             VariationalPosterior(
@@ -62,9 +75,20 @@ class StackedPosterior:
         return next((vp.names for vp in self.parts if vp.names), None)
 
     def sample(self, n_samples: int, balance_flag: bool = False, rng: Seed = None) -> Array:
-        """Return draws in random order, ``(n_samples, D)``, from ``rng`` or else the stack's generator.
+        """Return draws in random order.
 
-        With ``balance_flag``, each run and component gives its share of them, up to rounding.
+        Parameters
+        ----------
+        n_samples : int
+            Their number.
+        balance_flag : bool
+            Whether each run and component gives its share of them, up to rounding.
+        rng : int, SeedSequence or Generator, optional
+            The default is the stack's generator.
+
+        Returns
+        -------
+        ndarray, shape (n_samples, D)
         """
         n = whole_number("n_samples", n_samples, least=0)
         rng = self.rng if rng is None else make_rng(rng, "rng")
@@ -76,7 +100,16 @@ class StackedPosterior:
         return np.vstack(draws).take(rng.permutation(n), axis=0)
 
     def log_pdf(self, x: ArrayLike) -> Array:
-        """Return the log density at the rows of ``x``, ``(n,)``."""
+        """Return the log density.
+
+        Parameters
+        ----------
+        x : array_like, shape (n, D)
+
+        Returns
+        -------
+        ndarray, shape (n,)
+        """
         x, used = as_points(x, self.D, "x"), np.flatnonzero(self.run_weights)
         terms = [self.parts[m].log_pdf(x)[:, 0] + np.log(self.run_weights[m]) for m in used]
         return log_sum_exp(np.array(terms))
@@ -92,11 +125,38 @@ class StackedPosterior:
     def plot(
         self, n_samples: int = 10**5, figsize: tuple[float, float] | None = None, **corner_kwargs: object
     ) -> "Figure":
-        """Return a corner plot. Further keywords go to ``corner.corner``."""
+        """Return a corner plot.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of draws to plot.
+        figsize : tuple, optional
+            In inches.
+        **corner_kwargs
+            Passed to ``corner.corner``.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from pyvbmc.plotting import corner_plot
 
         return corner_plot([self.sample(n_samples)], [{}], self.names, corner_kwargs, figsize)
 
     def to_arviz(self, n_samples: int = 1000, *, var_names: Sequence[str] | None = None) -> "DataTree":
-        """Return independent draws as one chain for ArviZ, under ``var_names`` or else ``names``."""
+        """Return independent draws as one chain for ArviZ.
+
+        Parameters
+        ----------
+        n_samples : int
+            Their number.
+        var_names : sequence of str, optional
+            The default is ``names``.
+
+        Returns
+        -------
+        xarray.DataTree
+            Or ``InferenceData``, with ArviZ 0.
+        """
         return to_data_tree(self.sample(n_samples), self.names if var_names is None else var_names)

@@ -102,7 +102,7 @@ class Pool:
         """
         return np.diag(self._over_runs(self._claims))
 
-    def discord(self, log_evidences: Array) -> Array:
+    def disagreement(self, log_evidences: Array) -> Array:
         """Return the variance (M,) that each run shows by its differences from those that overlap it.
 
         Evidence times density is a run's view of the joint, on which runs must agree where they overlap,

@@ -29,7 +29,7 @@ VERSIONS = ("all-weights", "posterior-only", "ns")
 ESTIMATES = ("elbo", "elbo_sd", "entropy", "log_evidence", "log_evidence_sd", "elbo_details")
 SAVED = ("vp_list", "w", "rng", "noisy", "noise_status_source", "display", *ESTIMATES)
 N_FINAL_BLOCKS = 4  # Independent sets of draws, whose spread gives the Monte Carlo error.
-MAX_DISCORD = 0.5  # Runs whose log evidences scatter by this more than their own SD get a warning.
+MAX_DISAGREEMENT = 0.5  # Runs whose log evidences scatter by this more than their own SD get a warning.
 DEFAULT_S_MAX = math.sqrt(5)
 
 
@@ -178,7 +178,7 @@ class SVBMC(storage.Saveable):
             correction, noise_share = shrink(pool, consensus)
             weights = pool.own_weights / self.M
             if version != "ns":
-                log_joints = pool.log_joints + self.noisy * correction
+                log_joints = pool.log_joints + correction if self.noisy else pool.log_joints
                 weights = maximise_elbo(pool, log_joints, consensus, max_steps, version == "posterior-only")
             self.w = weights[None]
             self._estimate_elbo(pool, correction, noise_share, n_final)
@@ -186,7 +186,19 @@ class SVBMC(storage.Saveable):
         self._logger.info("Stacked ELBO: %.3f +/-%.3f.", self.elbo, self.elbo_sd)
 
     def sample(self, n_samples: int, balance_flag: bool = False) -> Array:
-        """Return one array of draws, ``(n_samples, D)``. ``balance_flag`` stratifies them by weight."""
+        """Return draws from the stack.
+
+        Parameters
+        ----------
+        n_samples : int
+            Their number.
+        balance_flag : bool
+            Whether each run and component gives its share of them, up to rounding.
+
+        Returns
+        -------
+        ndarray, shape (n_samples, D)
+        """
         return self.posterior.sample(n_samples, balance_flag)
 
     def plot(
@@ -197,17 +209,48 @@ class SVBMC(storage.Saveable):
         smooth: float | None = None,
         **corner_kwargs: object,
     ) -> "Figure":
-        """Return a corner plot. Further keywords go to ``corner.corner``."""
+        """Return a corner plot.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of draws to plot.
+        figsize : tuple, optional
+            In inches.
+        color, smooth, **corner_kwargs
+            Passed to ``corner.corner``.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self.posterior.plot(n_samples, figsize, color=color, smooth=smooth, **corner_kwargs)
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
-        """Write the stack as plain data. A name without an extension gets ``.pkl``."""
+        """Write the stack as plain data.
+
+        Parameters
+        ----------
+        file : str or path
+            A name without an extension gets ``.pkl``.
+        overwrite : bool
+            Whether an existing file may be replaced.
+        """
         content = {name: getattr(self, name) for name in SAVED}
         storage.save(storage.with_default_suffix(file), self._kind, content, overwrite=overwrite)
 
     @classmethod
     def load(cls, file: storage.PathLike) -> "SVBMC":
-        """Read what ``save`` wrote. No code in the file is run."""
+        """Read what ``save`` wrote. No code in the file is run.
+
+        Parameters
+        ----------
+        file : str or path
+
+        Returns
+        -------
+        SVBMC
+        """
         self, content = cls.__new__(cls), storage.load(storage.with_default_suffix(file), cls._kind)
         vars(self).update({name: content[name] for name in SAVED})
         return self
@@ -228,9 +271,9 @@ class SVBMC(storage.Saveable):
         self.log_evidence, shares = pooled_evidence(pool.territories(), log_evidences)
         # The runs may share their errors, so these add up as they are and not in quadrature.
         claimed = float(shares @ self._of_runs("log_evidence_sd"))
-        shown = math.sqrt(shares @ pool.discord(log_evidences))
+        shown = math.sqrt(shares @ pool.disagreement(log_evidences))
         self.log_evidence_sd = max(claimed, shown)
-        if shown > claimed + MAX_DISCORD:
+        if shown > claimed + MAX_DISAGREEMENT:
             self._logger.warning(
                 "Runs that cover the same region disagree on the evidence: %s. Are they all of the same "
                 "model, data and prior?",

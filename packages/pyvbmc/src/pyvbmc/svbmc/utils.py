@@ -69,6 +69,10 @@ def overlay_corner_plot(
         The width in bins of a Gaussian filter for the contours.
     **corner_kwargs
         Passed to ``corner.corner``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     from matplotlib.lines import Line2D
 
