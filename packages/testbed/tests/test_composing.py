@@ -233,3 +233,15 @@ def test_a_simulator_that_seeds_itself_is_named(trials, fits):
         assert "same data set" in repr(fits.predict(frozen, n_draws=2))
     with pytest.warns(StudyWarning, match="same data set at every call"):
         pybads.recover(by_level, BY_LEVEL, trials, simulate=frozen, n_datasets=1, **QUICK)
+
+
+def test_attaching_goes_by_the_names_of_levels(trials):
+    ordered = trials.assign(level=pd.Categorical(trials["level"], ["hard", "easy"]))
+    fit = pickle.loads(pickle.dumps(pybads.fit(by_level, BY_LEVEL, ordered, **QUICK)))
+    errors = fit.attach(by_level, BY_LEVEL, trials).standard_errors
+    assert errors == pytest.approx({"mean[hard]": 6**-0.5, "mean[easy]": 18**-0.5}, rel=0.01)
+
+
+def test_fits_of_separate_calls_keep_every_level(trials, fits):
+    alone = pybads.fit(by_level, BY_LEVEL, trials[12:], by="subject", **QUICK)
+    assert pybads.Fits({"b": alone["b"], "a": fits["a"]}).names == ["mean[easy]", "mean[hard]"]

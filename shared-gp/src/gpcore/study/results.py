@@ -224,7 +224,8 @@ class Results(Stored, Mapping[Label, ResultT], Generic[ResultT]):
     def names(self) -> list[str]:
         """The names of the parameters that are free in any group. A group may lack some levels."""
         free = {name for result in self.values() for name in result.names}
-        return [name for name in study_names(next(iter(self.values())).parameters) if name in free]
+        ordered = dict.fromkeys(name for result in self.values() for name in study_names(result.parameters))
+        return [name for name in ordered if name in free]
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a table with a row for each group."""
@@ -291,6 +292,8 @@ def _attach(
         problem = problems.get(result.label)
         if problem is None or not problem.fingerprint.matches(result.fingerprint):
             raise ValueError(f"data is not what the result{of_group(result.label)} was computed from.")
-        if list(problem.space.without_priors().items()) != list(result.parameters.items()):
+        if problem.space.without_priors() != result.parameters:
             raise ValueError(f"params must be those of the results, {result.parameters}, got {params}.")
-        result._problem = replace(problem, noise=result.noise, edits_data=result.edits_data)
+        # Levels may come in another order, as when a column has lost its categories in a CSV file.
+        ordered = Space({name: problem.space.params[name] for name in result.parameters}, first.use_priors)
+        result._problem = replace(problem, space=ordered, noise=result.noise, edits_data=result.edits_data)
