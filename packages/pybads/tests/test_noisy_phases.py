@@ -108,9 +108,11 @@ def test_the_slope_is_measured_from_both_sides_and_not_at_the_minimum():
     points, regret = choose_batch(valley, np.zeros(2), candidates, 4, 0.0)
     assert sorted(map(tuple, points)) == sorted(map(tuple, candidates[1:]))
 
-    measured = robust_posterior(PRIOR.model, Data(np.tile(candidates, (25, 1)), np.zeros(125)))
+    # With 25 values at each end of a unit span, each of the two slopes has variance 2 / 25.
+    measured = robust_posterior(PRIOR.model, Data(np.tile(candidates / 2, (25, 1)), np.zeros(125)))
     after = choose_batch(replace(valley, posterior=measured), np.zeros(2), candidates, 4, 0.0)[1]
-    assert after < regret / 100
+    assert after == pytest.approx(2 / 25, rel=0.01)
+    assert regret > after
 
 
 def test_the_smoother_finds_the_minimum_the_curvature_and_the_noise():

@@ -20,7 +20,7 @@ _LEAST_BATCH, _BATCH_SHARE = 4, 1 / 9  # A batch is this share of the evaluation
 _USUAL_EFFORT, _USUAL_EFFORT_PER_AXIS = 65, 30  # In evaluations.
 _REGRET = 0.07  # What is accepted after the usual effort, in noise SDs.
 _LEAST_EFFORT = 0.55  # Before this share of the usual effort, the model's own regret is not believed.
-_COUNTED_PER_AXIS = 15  # No more of the descent's evaluations than these count as effort.
+_COUNTED_PER_AXIS = 15  # No more of the earlier evaluations than these count as effort on a new valley.
 _NEW_SLOPE = (
     10.0  # Smoothing that gains this many noise SDs has found a slope, which a descent follows faster.
 )
@@ -86,6 +86,7 @@ def extend_bracket(state: State, context: Context) -> Step:
     level = noise.strides[heights < _RISE]
     if len(level):
         smoother.widen(level / _FIRST_STRIDE)
+        _reset_effort(noise, context)
     noise.strides, noise.n_strides = _STRIDE_GROWTH * level, noise.n_strides + 1
     return _stride(noise, context) if noise.n_strides < _MAX_STRIDES else Step("smooth")
 
@@ -112,7 +113,7 @@ def update_estimate(state: State, context: Context) -> tuple[Array, bool]:
         noise_sd = noise.noise_sd or context.supplied_sd or context.settings.noise_size or context.tol_fun
         noise.smoother = Smoother.start(context, noise_sd)
         noise.first_value, noise.has_bracketed = noise.smoother.best.fval, False
-        noise.n_uncounted = max(context.n_rows - _COUNTED_PER_AXIS * context.D, 0)
+        _reset_effort(noise, context)
     smoother, n_spent = noise.smoother, context.n_rows - noise.n_uncounted
     n = context.whole_batches(max(_LEAST_BATCH, int(_BATCH_SHARE * n_spent)))
     points, regret = smoother.step(context, n)
@@ -122,6 +123,11 @@ def update_estimate(state: State, context: Context) -> tuple[Array, bool]:
         Iteration(smoother.best, context.n_rows, smoother.size, method, action, smoother.trend)
     )
     return points, smoother.is_settled(context) and is_small(regret, noise.noise_sd, n_spent, context)
+
+
+def _reset_effort(noise: NoisyState, context: Context) -> None:
+    """Discount the evaluations so far, which were spent on other ground than the valley now at hand."""
+    noise.n_uncounted = max(context.n_rows - _COUNTED_PER_AXIS * context.D, 0)
 
 
 def is_small(regret: float, noise_sd: float, n_spent: int, context: Context) -> bool:

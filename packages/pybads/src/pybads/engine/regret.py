@@ -11,15 +11,17 @@ from gpcore.posterior import Lookahead
 from gpcore.types import Array
 from pybads.engine.valley import Valley
 
+_PROBE = 0.5  # The slope is a central difference over this distance each way, in the frame.
+
 
 def choose_batch(
     valley: Valley, minimum: Array, candidates: Array, n: int, supplied_var: float
 ) -> tuple[Array, float]:
     """Return up to ``n`` of the candidates, and the expected regret if the run stopped now."""
-    D, axes = len(minimum), valley.spread.T
+    D, axes = len(minimum), _PROBE * valley.spread.T
     probes = np.clip(minimum + np.vstack([axes, -axes]), valley.domain.lower, valley.domain.upper)
     ahead = Lookahead(valley.posterior, np.vstack([probes, candidates]), n_watched=2 * D)
-    slopes = np.hstack([np.eye(D), -np.eye(D)]) / 2  # Central differences, a unit of the frame each way.
+    slopes = np.hstack([np.eye(D), -np.eye(D)]) / (2 * _PROBE)
     regret = float(np.trace(slopes @ ahead.covariance[:, : 2 * D] @ slopes.T) / 2)
 
     noise_var, chosen = valley.posterior.model.total_noise_var(supplied_var), []

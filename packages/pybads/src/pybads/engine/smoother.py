@@ -63,6 +63,7 @@ class Smoother:
 
         The regret includes this step's own gain, since an estimate that still moves will move further.
         """
+        is_untried = not self.n_trained
         posterior, blocked = self._fit(context)
         valley = Valley.around(self.best.u, self.spread, posterior, blocked, context.domain)
         self.particles = valley.follow(self.particles, context.rng)
@@ -72,7 +73,8 @@ class Smoother:
         candidates = np.vstack([self.particles, minimum, minimum + context.domain.grid_steps])
         supplied_var = 0.0 if context.supplied_sd is None else 1.0
         points, regret = choose_batch(valley, minimum, valley.feasible(candidates), n, supplied_var)
-        if valley.reaches(blocked, self.particles):  # Only an evaluation shows a point to be on this side.
+        if is_untried or valley.reaches(blocked, self.particles):
+            # A new model may be far out, and only an evaluation shows a point to be this side of a wall.
             points = np.vstack([minimum, points[:-1]])
             minimum = valley.lowest(posterior.data.X)
         (value, previous), (sd, _) = self.trend.predict(posterior, np.array([minimum, self.best.u]))

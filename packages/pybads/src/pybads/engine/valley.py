@@ -16,9 +16,8 @@ from pybads.engine.trend import knee_of, unwarp
 from pybads.search import Domain
 
 N_PARTICLES = 120
-_HEIGHT = (
-    8.0  # Of a typical particle, in noise SDs. Higher sides give more slope for the noise, and more bias.
-)
+# The height of a typical particle. Higher sides give more slope for the noise, and more bias.
+_HEIGHT = 8.0
 _N_MOVES = 8
 _N_TRIALS = 30  # Random points that join the particles, or a round of the search for the minimum.
 _MARGIN = 0.2  # How far past the training points the model is believed, as a share of their range.
@@ -26,7 +25,8 @@ _LEAST_CHANCE = 1e-4  # A particle is dropped if one in a quadratic valley would
 _N_AT_WALL = 80  # Points on each side from which a wall is learned.
 _TRIAL_SIZES = (0.4, 0.15, 0.05)  # Of the random steps in each round of the search for the minimum.
 _GRADIENT_STEPS = np.geomspace(0.05, 3, 10)[:, None]  # As multiples of the Newton step in the frame.
-_SURE_SD, _BETA = 0.7, 2.0  # The bound that ranks points adds this multiple of the SD beyond a sure one.
+_BETA = 2.0  # SDs in the confidence bounds.
+_SURE_SD, _MOST_SD = 0.7, 3.0  # The upper bound counts only SD beyond the first; the lower, up to the second.
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,9 @@ class Valley:
         reflected = 2 * inside - fresh  # Particles that all lay on a bound could never leave it.
         particles = np.vstack([seed, particles, reflected])
         values = self._log_density(particles)
-        values[0] = -self._heights(seed[None])[0] / self.temperature  # So that one particle always lives.
+        values[0] = (
+            -self._least_heights(seed[None])[0] / self.temperature
+        )  # So that one particle always lives.
         alive = np.flatnonzero(values >= values.max() - chdtri(len(seed), _LEAST_CHANCE) / 2)
         chosen = np.resize(rng.permutation(alive), N_PARTICLES)
         return evolve(self._log_density, particles[chosen], values[chosen], _N_MOVES, rng)[0]
@@ -117,8 +119,10 @@ class Valley:
         mean, variance = self.posterior.predict(U)
         return U[np.argmin(mean + _BETA * np.maximum(np.sqrt(variance) - _SURE_SD, 0))]
 
-    def _heights(self, U: Array) -> Array:
-        return unwarp(self.posterior.mean(U), knee_of(self.posterior.model))
+    def _least_heights(self, U: Array) -> Array:
+        """Return a lower confidence bound, so that the valley takes in ground that may yet prove low."""
+        mean, variance = self.posterior.predict(U)
+        return unwarp(mean - _BETA * np.minimum(np.sqrt(variance), _MOST_SD), knee_of(self.posterior.model))
 
     def _log_density(self, U: Array) -> Array:
-        return np.where(self.admissible(U), -self._heights(U) / self.temperature, -np.inf)
+        return np.where(self.admissible(U), -self._least_heights(U) / self.temperature, -np.inf)
