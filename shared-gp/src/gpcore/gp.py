@@ -1,5 +1,7 @@
 """GP regression in the user's units: checked input, standard priors, and results scaled back."""
 
+from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
+
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
@@ -91,7 +93,7 @@ class GP:
         *,
         warm_start: bool = False,
         max_steps: int = 100,
-    ) -> "GP":
+    ) -> GP:
         """Learn the hyperparameters from data.
 
         Parameters
@@ -135,7 +137,7 @@ class GP:
         self._fit = units, posterior
         return self
 
-    def update(self, X: ArrayLike, y: ArrayLike, s2: ArrayLike = 0.0) -> "GP":
+    def update(self, X: ArrayLike, y: ArrayLike, s2: ArrayLike = 0.0) -> GP:
         """Add observations by rank-one updates, keeping the hyperparameters.
 
         Parameters

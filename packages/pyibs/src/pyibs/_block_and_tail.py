@@ -1,5 +1,6 @@
 """Drawing blocks and tails in few requests. `pyibs._statistic` defines them and says what they estimate."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ _SMALL_REQUEST = 0.004  # Smaller shares of all the draws so far are not worth a
 _CACHED_ROWS = 2**15
 _MOST_PIECES = 6  # So a block is cut into no more requests than this for the cache's sake.
 
+_LARGEST_COUNT = 2.0**53  # Floats hold every whole number up to this.
+
 
 class DrawPlan(NamedTuple):
     """The effort of one estimate."""
@@ -35,7 +38,7 @@ class DrawPlan(NamedTuple):
 
 def whole(amounts: Array | Counts) -> Counts:
     """Round amounts of effort to counts of at least 1."""
-    return np.maximum(np.minimum(np.rint(amounts), 2.0**53), 1).astype(np.intp)
+    return np.maximum(np.minimum(np.rint(amounts), _LARGEST_COUNT), 1).astype(np.intp)
 
 
 def _nth_match(positions: Counts, found: Counts, lacking: Counts, ends: Counts) -> Counts:
@@ -72,7 +75,7 @@ class Tally:
         in_block = self.drawn == block
         a = self.hits + 1
         if not self.streams.mixed:
-            a -= ~in_block
+            a[~in_block] -= 1
         elif self._last_draws is not None:
             a -= self.counter.count(self._last_draws[..., ~in_block])
         overlap = self.counter.overlap(self.weight, a)
@@ -99,7 +102,8 @@ class Tally:
             counts = np.minimum(counts, self._largest_batch(streams))
             ends = counts.cumsum()
             starts, total = ends - counts, int(ends[-1])
-            n_requests = max(-(-total // limits.max_mem), min(-(-total // _CACHED_ROWS), _MOST_PIECES))
+            n_for_cache = min(math.ceil(total / _CACHED_ROWS), _MOST_PIECES)
+            n_requests = max(math.ceil(total / limits.max_mem), n_for_cache)
             for request in range(n_requests):
                 low, high = total * request // n_requests, total * (request + 1) // n_requests
                 part = slice(ends.searchsorted(low, "right"), starts.searchsorted(high))
@@ -175,7 +179,7 @@ class Tally:
         turns = np.minimum(1 + self.hits.take(cells) // reps, self.streams.cell_size.take(cells))
         room = float(self.sampler.limits.max_iter) * reps * turns + 1 - drawn
         if room.min() > 0:
-            return np.minimum(room, 2.0**53).astype(np.intp)
+            return np.minimum(room, _LARGEST_COUNT).astype(np.intp)
         worst, cell = room.argmin(), self.streams.cell
         raise self.sampler.cap_error(
             trial=self.streams.cell_trial[cells[worst]],

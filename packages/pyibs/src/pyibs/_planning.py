@@ -19,11 +19,7 @@ _LEAST_ALLOWED = 0.3  # but is never held to less than this share of the classic
 _PILOT_SHARE = 0.125
 _LEAST_PILOT = 2.5  # Draws a stream below which a pilot tells less than it costs.
 _PLAN_LIFE = 8  # Calls for which a settled plan is reused.
-_MISS_SEARCHES = (
-    100,
-    1_000,
-    10_000,
-)  # Draws in which to look for a miss, before a variance of 0 is reported.
+_MISS_SEARCHES = (100, 1_000, 10_000)  # Draws in which to look for a miss before reporting a variance of 0.
 _FEW_STREAMS = 8  # Fewer cannot tell one another that a plan has gone stale.
 
 

@@ -1,5 +1,7 @@
 """The posterior that VBMC returns, with its comparisons, plots, exports and files."""
 
+from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
@@ -104,7 +106,7 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
 
     def kl_div(
         self,
-        vp2: "VariationalPosterior | None" = None,
+        vp2: VariationalPosterior | None = None,
         samples: ArrayLike | None = None,
         N: int = 10**5,
         gauss_flag: bool = False,
@@ -135,7 +137,7 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
         return np.array([distances.kl(self, vp2, N, self.rng), distances.kl(vp2, self, N, self.rng)])
 
     def mtv(
-        self, vp2: "VariationalPosterior | None" = None, samples: ArrayLike | None = None, N: int = 10**5
+        self, vp2: VariationalPosterior | None = None, samples: ArrayLike | None = None, N: int = 10**5
     ) -> Array:
         """Return the total variation distance from another distribution, for each marginal.
 
@@ -163,7 +165,7 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
         plot_vp_centres: bool = False,
         plot_style: Mapping[str, Mapping[str, object]] | None = None,
         gp: _Trained | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """Return a corner plot of the variables that are not fixed.
 
         Parameters
@@ -209,7 +211,7 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
         variables: Shapes | None = None,
         dims: Dims | None = None,
         coords: Coords | None = None,
-    ) -> "DataTree":
+    ) -> DataTree:
         """Return independent draws as one chain for ArviZ.
 
         Parameters
@@ -241,9 +243,9 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
         self,
         orig_flag: bool = True,
         *,
-        dtype: "torch.dtype | None" = None,
-        device: "torch.device | str | None" = None,
-    ) -> "torch.distributions.Distribution":
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+    ) -> torch.distributions.Distribution:
         """Return a copy as a Torch distribution.
 
         Parameters
@@ -276,7 +278,7 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
         storage.save(storage.with_default_suffix(file), self._kind, {"posterior": self}, overwrite=overwrite)
 
     @classmethod
-    def load(cls, file: storage.PathLike, *, calibration: object = None) -> "VariationalPosterior":
+    def load(cls, file: storage.PathLike, *, calibration: object = None) -> VariationalPosterior:
         """Read what ``save`` wrote, here or in PyVBMC 1.5. No code in the file is run.
 
         Parameters
@@ -298,7 +300,7 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, make_rng(cast(Seed, value), "rng") if name == "rng" else value)
 
-    def __deepcopy__(self, memo: dict[int, object]) -> "VariationalPosterior":
+    def __deepcopy__(self, memo: dict[int, object]) -> VariationalPosterior:
         memo.setdefault(id(self.rng), self.rng)  # Shared, or the copy would repeat this one's draws.
         return super().__deepcopy__(memo)
 

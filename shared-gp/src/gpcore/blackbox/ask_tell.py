@@ -1,5 +1,7 @@
 """The first layer of a solver: it asks its engine for points, and logs the values that it is told."""
 
+from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
+
 import logging
 import math
 from abc import ABC, abstractmethod

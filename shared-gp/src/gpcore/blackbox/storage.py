@@ -91,7 +91,9 @@ class Saveable:
         if not is_dataclass(self):
             return {}
         own = {field.name for field in fields(self)} | set(dir(type(self)))
-        return {name: value for name, value in vars(self).items() if name not in own and name[0] != "_"}
+        return {
+            name: value for name, value in vars(self).items() if name not in own and not name.startswith("_")
+        }
 
     # Copies would otherwise be made by pickling, and so would not share the user's functions.
 
@@ -162,9 +164,9 @@ def load(path: PathLike, kind: str, from_pickle: Callable[[bytes], Content] | No
             ) from error
 
 
-def with_default_suffix(path: PathLike, suffix: str = ".pkl") -> PathLike:
-    """Return the path, with ``suffix`` added if it has none."""
-    return path if isinstance(path, _InMemory) or Path(path).suffix else f"{os.fspath(path)}{suffix}"
+def with_default_suffix(path: PathLike) -> PathLike:
+    """Return the path, with ``.pkl`` added if it has no suffix."""
+    return path if isinstance(path, _InMemory) or Path(path).suffix else f"{os.fspath(path)}.pkl"
 
 
 def dumps(kind: str, content: Mapping[str, object], objects: list[object] | None = None) -> bytes:

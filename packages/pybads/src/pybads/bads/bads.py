@@ -1,5 +1,7 @@
 """The BADS class."""
 
+from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
+
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +21,7 @@ from gpcore.types import Array
 from pybads.bads import display, scipy_method
 from pybads.bads.coordinates import Constraint, Coordinates, allowed
 from pybads.bads.history import OptimState, RunView
-from pybads.bads.identity import NOT_OF_THE_SEARCH, Setup, changed_options, identify
+from pybads.bads.identity import NOT_OF_THE_SEARCH, BADSSetup, changed_options, identify
 from pybads.bads.optimize_result import OptimizeResult, final_estimate, verdict
 from pybads.bads.options import check_options, engine_settings, with_defaults
 from pybads.bads.reporting import Reporter
@@ -92,7 +94,7 @@ class BADS(Solver[Engine]):
         self.rng = make_rng(self.options.random_seed, "options['random_seed']")
         start = given_start(x0, self._coordinates, non_box_cons)
         x = random_start(self._coordinates, non_box_cons, self.rng) if start is None else start
-        self._setup = Setup(box, x, is_drawn=start is None)
+        self._setup = BADSSetup(box, x, is_drawn=start is None)
         log = first_log(precomputed_evaluations, self._coordinates, non_box_cons, self.options)
         self._attach(fun, new_run(self._new_engine(), log, self.rng), loaded=False)
         display.show_setup(self.logger, self._coordinates, self.options.names, start is None)
@@ -140,12 +142,16 @@ class BADS(Solver[Engine]):
         checkpoint
             A file that gets each evaluation as it finishes. If it exists, the run resumes from it.
         verify
-            On resuming a checkpoint or a loaded run, evaluate one logged point again, and refuse a
-            target that has changed.
+            On resuming a checkpoint or a loaded run, evaluate a few logged points again, and refuse a
+            target that has changed. Check workers too.
         n_jobs
             Evaluate batches on this many processes; -1 for one a core.
         executor
             Evaluate batches on a ``concurrent.futures`` executor or a Dask client.
+
+        Returns
+        -------
+        OptimizeResult
         """
         if not self._may_optimize:
             raise RuntimeError(
@@ -170,10 +176,10 @@ class BADS(Solver[Engine]):
             return OptimizeResult(self._stored_result, fun=self.fun, non_box_cons=self.non_box_cons)
         if np.isnan(log.y).all():
             raise RuntimeError("There is no result yet, since no evaluation has finished. Call optimize().")
-        stop = engine.stop if run.finished and engine.stop else "callback" if run.finished else self._pause
+        stop = (engine.stop or "callback") if run.finished else self._pause
         box, data = self._setup.box, self._evaluations()
         bounded = "bound constraints" if np.isfinite([box.lb, box.ub])[:, box.free].any() else "unconstrained"
-        noise = " (specified noise)" * self.options.specify_target_noise
+        noise = " (specified noise)" if self.options.specify_target_noise else ""
         best = engine.estimate(data)
         estimate = final_estimate(best, data, engine.n_final, engine.noise_sd)
         if stop == "callback" and engine.noisy and estimate["yval_vec"] is None and len(engine.history) == 1:
@@ -241,7 +247,15 @@ class BADS(Solver[Engine]):
         return state | {key: result[key] for key in ("x", "fval", "fsd", "func_count")}
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
-        """Write the run as it stands, to be read or continued. A name without an extension gets ``.pkl``."""
+        """Write the run as it stands, to be read or continued.
+
+        Parameters
+        ----------
+        file : str or path
+            A name without an extension gets ``.pkl``.
+        overwrite : bool
+            Whether an existing file may be replaced.
+        """
         has_result = not np.isnan(self._run.log.y).all()
         options = {name: value for name, value in self._chosen.items() if name not in ("plot", "restarts")}
         options |= {"random_seed": self.options.plain_seed, "output_fcn": seal(self.options.output_fcn)}
@@ -264,12 +278,25 @@ class BADS(Solver[Engine]):
         *,
         fun: Function | None = None,
         non_box_cons: Constraint | None = None,
-    ) -> "BADS":
-        """Read a saved run, perhaps with other options such as a larger ``max_fun_evals``.
+    ) -> BADS:
+        """Read a saved run. This runs no code from the file.
 
-        This runs no code from the file. The file also carries the pickled ``fun``, ``non_box_cons`` and
-        ``output_fcn``, which are unpickled when the run goes on. Pass ``fun``, and any ``non_box_cons``, to
-        go on with a file that you do not trust: then nothing in it is ever unpickled.
+        The file also carries the pickled ``fun``, ``non_box_cons`` and ``output_fcn``, which are unpickled
+        when the run goes on.
+
+        Parameters
+        ----------
+        file
+            What :meth:`save` wrote.
+        new_options
+            Options to change, such as a larger ``max_fun_evals``.
+        fun, non_box_cons
+            The same functions as before. Pass them to go on with a file that you do not trust: then nothing
+            in it is ever unpickled.
+
+        Returns
+        -------
+        BADS
         """
         saved, self = storage.load(storage.with_default_suffix(file), cls._kind), cls.__new__(cls)
         if fun is not None and non_box_cons is None and saved["non_box_cons"] is not None:
@@ -292,7 +319,8 @@ class BADS(Solver[Engine]):
     def _adapt_to(self, changed: set[str]) -> None:
         """Make a loaded run heed the options that have changed."""
         run, log = self._run, self._run.log
-        run.finished &= not changed
+        if changed:
+            run.finished = False
         if log.pending and log.func_count + len(log.pending) > self.options.max_fun_evals:
             run.restart(self._new_engine())
         elif changed - NOT_OF_THE_SEARCH:

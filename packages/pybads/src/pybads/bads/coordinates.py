@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcore.blackbox import Box
+from gpcore.floats import half_difference
 from gpcore.types import Array
 from pybads.search import Domain
 
@@ -36,12 +37,12 @@ class Coordinates:
         lb, ub, plb, pub = (bound[self.free] for bound in (box.lb, box.ub, box.plb, box.pub))
         wants_log = (allow_log & (pub / _WIDE_RATIO >= plb)) | np.isin(self.free, log)
         self.logged = wants_log & (lb > 0) & ~self.periodic & ~self.integer
-        self._period = np.where(self.periodic, ub / 2 - lb / 2, 0.5) * 2
+        self._period = np.where(self.periodic, half_difference(ub, lb), 0.5) * 2
         self._lb = np.where(self.integer, np.ceil(lb), np.maximum(lb, -_LARGEST))
         self._ub = np.where(self.integer, np.floor(ub), np.minimum(ub, _LARGEST))
         self._check(lb, ub)
         low, high = self._stretch(plb), self._stretch(pub)
-        self._middle, self._half = low / 2 + high / 2, high / 2 - low / 2
+        self._middle, self._half = low / 2 + high / 2, half_difference(high, low)
         with np.errstate(over="ignore"):
             self._lower = np.where(self.periodic, -np.inf, self._standardise(self._lb))
             self._upper = np.where(self.periodic, np.inf, self._standardise(self._ub))

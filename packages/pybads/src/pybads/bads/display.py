@@ -6,15 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpcore.blackbox.messages import SolverLogger
+from gpcore.floats import sample_sd
 from pybads.bads.coordinates import Coordinates
-from pybads.bads.optimize_result import OptimizeResult, scatter
+from pybads.bads.optimize_result import OptimizeResult
 from pybads.engine import Iteration
 
-_NOTIFY, _FINAL = 25, 22
+_NOTIFY, _FINAL = 25, 22  # Logging levels between INFO and WARNING.
 _UNDERSTATED = 4  # With true SDs, even two samples scatter this much more in under 1 run in 10,000.
-_LEVELS = {
-    "off": 30,
-    "non": 30,
+_LEVELS = {  # By the first three letters of the option display, which are all that count.
+    "off": logging.WARNING,
+    "non": logging.WARNING,
     "fin": _FINAL,
     "ite": logging.INFO,
     "all": logging.INFO,
@@ -53,7 +54,7 @@ def show_opening(logger: logging.Logger, noisy: bool, supplied: bool) -> None:
         _NOTIFY,
         "Beginning optimization of a %s objective function%s\n",
         kind,
-        " (specified noise)" * supplied,
+        " (specified noise)" if supplied else "",
     )
     values = f"{'E[f(x)]':>16}{'SD[f(x)]':>14}" if noisy else f"{'f(x)':>16}"
     logger.info(f"{'Iteration':>10}{'f-count':>10}{values}{'MeshScale':>14}    {'Method':<36}Actions")
@@ -64,7 +65,9 @@ def show_iteration(
 ) -> None:
     """Print a row of the table."""
     if logger.isEnabledFor(logging.INFO):
-        values = f"{step.best.fval:16.8g}" + f"{step.best.fsd or np.nan:14.4g}" * noisy
+        values = f"{step.best.fval:16.8g}"
+        if noisy:
+            values += f"{step.best.fsd or np.nan:14.4g}"
         what = f"{step.method:<36}{step.action}".rstrip()
         logger.info(f"{number:10}{func_count:10}{values}{step.mesh_size:14.4g}    {what}")
         logger.debug("Best point, in internal coordinates: %s", step.best.u)
@@ -77,11 +80,11 @@ def show_closing(logger: logging.Logger, result: OptimizeResult) -> None:
         logger.log(_FINAL, "Function value at minimum: %s\n", result.fval)
     else:
         logger.log(_FINAL, "Estimated function value at minimum: %s +/- %s\n", result.fval, result.fsd)
-    if result.ysd_vec is not None and scatter(result.yval_vec) > _UNDERSTATED * result.ysd_vec.max() > 0:
+    if result.ysd_vec is not None and sample_sd(result.yval_vec) > _UNDERSTATED * result.ysd_vec.max() > 0:
         logger.warning(
             "The final samples have an SD of %.3g, but the target reports at most %.3g, so fsd is too small. "
             "Check that it returns an SD and not a variance.",
-            scatter(result.yval_vec),
+            sample_sd(result.yval_vec),
             result.ysd_vec.max(),
         )
     if result.failure_count:

@@ -22,7 +22,7 @@ NOT_OF_THE_SEARCH = frozenset(["max_fun_evals", "max_iter", "noise_final_samples
 
 @record("pybads.Setup")
 @dataclass(frozen=True, eq=False)
-class Setup:
+class BADSSetup:
     """The bounds and the start."""
 
     box: Box
@@ -30,7 +30,7 @@ class Setup:
     is_drawn: bool
 
 
-def identify(setup: Setup, options: Options, log: EvaluationLog, constrained: bool) -> dict[str, object]:
+def identify(setup: BADSSetup, options: Options, log: EvaluationLog, constrained: bool) -> dict[str, object]:
     """Return, by name and as plain data, what must be equal for a checkpoint to be this run's."""
     box, plain = setup.box, {**options, "random_seed": options.plain_seed}
     return {

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpcore.blackbox import EvaluationLog, Evaluations, storage
 from gpcore.blackbox.sealed import Sealed, describe, picklable
-from gpcore.types import Array
+from gpcore.floats import sample_sd
 from pybads.engine import Estimate
 
 _FUNCTIONS = ("fun", "non_box_cons")
@@ -92,12 +92,29 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
         return self | {key: Sealed(describe(self[key])) for key in _FUNCTIONS if self.get(key) is not None}
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
-        """Write the result, whatever the target is. A name without an extension gets ``.pkl``."""
+        """Write the result, whatever the target is.
+
+        Parameters
+        ----------
+        file : str or path
+            A name without an extension gets ``.pkl``.
+        overwrite : bool
+            Whether an existing file may be replaced.
+        """
         storage.save(storage.with_default_suffix(file), self._kind, self.as_data(), overwrite=overwrite)
 
     @classmethod
     def load(cls, file: storage.PathLike) -> "OptimizeResult":
-        """Read a saved result. This runs no code from the file."""
+        """Read a saved result. This runs no code from the file.
+
+        Parameters
+        ----------
+        file : str or path
+
+        Returns
+        -------
+        OptimizeResult
+        """
         return cls(storage.load(storage.with_default_suffix(file), cls._kind))
 
 
@@ -105,13 +122,10 @@ def verdict(stop: str, log: EvaluationLog, n_final: int, noisy: bool) -> dict[st
     """Return whether the run converged, and why it ended."""
     finals = np.setdiff1d(np.arange(log.n_rows - n_final, log.n_rows), log.pending)
     status, reason = STOPS["failed" if len(finals) and np.isnan(log.y[finals]).all() else stop]
-    message = f"Optimization terminated: {reason}." + _UNCONFIRMED * (noisy and not len(finals))
+    message = f"Optimization terminated: {reason}."
+    if noisy and not len(finals):
+        message += _UNCONFIRMED
     return {"success": status > 0, "status": status, "message": message}
-
-
-def scatter(y: Array) -> float:
-    """Return the sample SD, in any units, or 0 for a single value."""
-    return math.hypot(*(y - y.mean())) / math.sqrt(max(len(y) - 1, 1))
 
 
 def final_estimate(best: Estimate, data: Evaluations, n_final: int, noise_sd: float) -> dict[str, object]:
@@ -128,5 +142,5 @@ def final_estimate(best: Estimate, data: Evaluations, n_final: int, noise_sd: fl
     if sd is not None and np.any(sd):
         noise_sd = math.hypot(*sd) / math.sqrt(len(y))  # Squares would leave the range of floats.
     elif sd is not None or np.any(y != y[0]):
-        noise_sd = scatter(y)
+        noise_sd = sample_sd(y)
     return {"fval": float(y.mean()), "fsd": float(noise_sd / np.sqrt(len(y))), "yval_vec": y, "ysd_vec": sd}

@@ -102,7 +102,7 @@ class Options(OptionMapping):
     plot: object = False
     """Accepted, without effect. :func:`pybads.fit` has plots."""
     restarts: object = 0
-    """Accepted, without effect. A run restarts where it has doubts, and :func:`pybads.fit` always."""
+    """Accepted, without effect. A run restarts if its minimum may be local, and :func:`pybads.fit` always."""
 
     @property
     def plain_seed(self) -> int | None:

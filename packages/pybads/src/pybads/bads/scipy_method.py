@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import optimize
 
+from gpcore.floats import half_difference
 from gpcore.types import Array
 from pybads.bads.history import OptimState
 
@@ -63,7 +64,7 @@ def _hard_bounds(bounds: Bounds, D: int) -> tuple[Array, Array]:
 def _plausible_bounds(x0: Array, lb: Array, ub: Array) -> tuple[Array, Array]:
     """Return the hard bounds where they give a variable's scale, and elsewhere a range around the start."""
     reach = np.maximum(np.abs(x0), 1.0)
-    boxed = ub / 2 - lb / 2 < _FAR * reach / 2
+    boxed = half_difference(ub, lb) < _FAR * reach / 2
     low, high = np.maximum(x0 - 2 * reach, lb), np.minimum(x0 + 2 * reach, ub)
     low = np.where(lb > 0, np.maximum(low, high / _DECADES), low)
     return np.where(boxed, lb, low), np.where(boxed, ub, high)

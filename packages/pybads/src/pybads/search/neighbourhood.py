@@ -32,7 +32,8 @@ class Neighbourhood:
 
     def bound_sides(self, v: Array) -> Array:
         """Return, for each variable at this offset, 1 on its upper bound, -1 on its lower, and else 0."""
-        return (v >= self.domain.upper - self.centre) * 1.0 - (v <= self.domain.lower - self.centre)
+        on_upper, on_lower = v >= self.domain.upper - self.centre, v <= self.domain.lower - self.centre
+        return on_upper.astype(float) - on_lower.astype(float)
 
     def face(self, held: Array) -> Array:
         """Return orthonormal columns, in round coordinates, for the moves that keep these variables."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpcore.floats import half_difference
 from gpcore.posterior import Lookahead
 from gpcore.records import record
 from gpcore.types import Array
@@ -69,7 +70,7 @@ class TrustRegion:
         V, size = domain.offsets(U, U[best]), _N_BASE + _N_PER_AXIS * D
         nearest = ((V @ self.shape.metric.T) ** 2).sum(axis=1).argsort()
         rows = nearest[~blocked[nearest]][:size]
-        gaps = 2 * np.minimum(y[rows] / 2 - y[best] / 2, 1e290)
+        gaps = 2 * np.minimum(half_difference(y[rows], y[best]), 1e290)
         if len(y) - self.n_learned >= max(1, _NEW_POINTS_PER_AXIS * D):
             for _ in range(1 if self.n_learned else _N_FIRST_UPDATES):
                 self.shape = learn_shape(self.shape, V[rows], gaps)

@@ -31,6 +31,7 @@ LEAST_LOCAL_GAIN = 1e-4  # The expected gain for which the best point still gets
 # Another basin gets turns while a step is expected to close this share of its gap, and to gain this much.
 LEAST_CATCH_UP, LEAST_BASIN_GAIN = 0.02, 1e-3
 EDGE, EDGE_STEP = 0.01, 0.1  # A point this near an end of its range is compared with one this far inside.
+N_SCATTERED = 40  # Random starts around a point, for maximising the expected improvement near it.
 POLL_DISTANCE = 0.1  # A poll keeps this far from all evaluated points, so that it sees something new.
 
 
@@ -188,10 +189,10 @@ class GPOptimizer(ModelOptimizer):
         ranked, scores = maximise(surrogate, surrogate.fitted[rank], self._scatter(u, radius), self.rng, box)
         return ranked, math.exp(scores[0])
 
-    def _scatter(self, u: Array, radius: float, n: int = 40) -> Array:
+    def _scatter(self, u: Array, radius: float) -> Array:
         """Points around ``u``, at distances that are log-uniform from a twentieth of ``radius`` up."""
-        sizes = radius * 0.05 ** self.rng.random((n, 1))
-        return u + self.space.numeric * sizes * self.rng.standard_normal((n, self.space.D))
+        sizes = radius * 0.05 ** self.rng.random((N_SCATTERED, 1))
+        return u + self.space.numeric * sizes * self.rng.standard_normal((N_SCATTERED, self.space.D))
 
 
 def _least_progress(surrogate: LossModel) -> float:

@@ -113,26 +113,25 @@ class SearchCV(RandomizedSearchCV):
         spaces = ParameterSampler(given, self.n_iter).param_distributions
         branches = [_Branch(space, self.n_iter // len(spaces), rng) for space in spaces]
         cv = _FixedSplits(self.cv) if hasattr(self.cv, "split") else None
-        self._ledger = ledger = _Ledger()
+        self._candidates = tried = _Candidates()
         n_candidates = int(min(self.n_iter, sum(branch.n_left for branch in branches)))
         n_batches = n_candidates if batch_size == 1 else None  # Larger batches may be cut short.
         try:
             with self._task(callback_ctx, task_name="search", max_subtasks=n_batches) as search:
                 while (branch := _next_branch(branches, self.n_iter)) is not None:
-                    size = int(min(batch_size, self.n_iter - ledger.count, branch.n_left))
+                    size = int(min(batch_size, self.n_iter - tried.count, branch.n_left))
                     samples = branch.optimizer.suggest(size)
                     n_fits = size * self.n_splits_ if search else None  # Older releases set it afterwards.
                     fits = {"max_subtasks": n_fits, "sequential_subtasks": False}
                     with self._task(search, task_name="batch", **fits) as batch:
-                        evaluate = partial(
-                            evaluate_candidates, cv=cv, **({"callback_ctx": batch} if batch else {})
-                        )
+                        callbacks = {"callback_ctx": batch} if batch else {}
+                        evaluate = partial(evaluate_candidates, cv=cv, **callbacks)
                         scores = self._score(evaluate, [branch.candidate(sample) for sample in samples])
                     for sample, score in zip(samples, scores, strict=True):
                         branch.problem.add_observation(Observation(sample, -score))
-            ledger.close(self._format_results)
+            tried.close(self._format_results)
         finally:
-            del self._ledger
+            del self._candidates
 
     @contextmanager
     def _task(
@@ -147,21 +146,21 @@ class SearchCV(RandomizedSearchCV):
         context.call_on_fit_task_end(estimator=self)
 
     def _score(self, evaluate: Evaluate, candidates: list[Sample]) -> Sequence[float]:
-        ledger = self._ledger
-        first, ledger.count = ledger.count, ledger.count + len(candidates)
+        tried = self._candidates
+        first, tried.count = tried.count, tried.count + len(candidates)
         try:
             with warnings.catch_warnings():  # Said once, at the end, and not after every candidate.
                 warnings.filterwarnings("ignore", "One or more of the .* scores are non-finite")
-                ledger.results = evaluate(candidates)
+                tried.results = evaluate(candidates)
         except ValueError as error:
             if self.error_score == "raise" or "fits failed" not in str(error):
                 raise
-            ledger.failed.update(enumerate(candidates, first))
-            ledger.error = error
+            tried.failed.update(enumerate(candidates, first))
+            tried.error = error
             return [math.nan] * len(candidates)
-        means = [key for key in ledger.results if key.startswith("mean_test_")]
+        means = [key for key in tried.results if key.startswith("mean_test_")]
         guide = f"mean_test_{self.refit}"
-        return ledger.results[guide if guide in means else means[0]][first:]
+        return tried.results[guide if guide in means else means[0]][first:]
 
     def _format_results(
         self,
@@ -171,19 +170,19 @@ class SearchCV(RandomizedSearchCV):
         more_results: Results | None = None,
     ) -> Results:
         """Put back the candidates whose every fit failed, of which scikit-learn keeps no record."""
-        self._ledger.scored = candidate_params, n_splits, out
+        self._candidates.scored = candidate_params, n_splits, out
         blank: Results = {"fit_time": 0.0, "score_time": 0.0}
         for key in {"test_scores", "train_scores"} & set(out[0]):
             several = isinstance(out[0][key], dict)
             blank[key] = dict.fromkeys(out[0][key], self.error_score) if several else self.error_score
         candidate_params, out = list(candidate_params), list(out)
-        for index, candidate in self._ledger.failed.items():
+        for index, candidate in self._candidates.failed.items():
             candidate_params.insert(index, candidate)
             out[index * n_splits : index * n_splits] = [out[0] | blank] * n_splits
         return super()._format_results(candidate_params, n_splits, out, more_results)
 
 
-class _Ledger:
+class _Candidates:
     """The candidates of one search. scikit-learn aborts a batch that fails whole; we go on."""
 
     def __init__(self) -> None:

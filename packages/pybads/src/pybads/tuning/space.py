@@ -21,6 +21,8 @@ Sample = dict[str, Any]
 
 MAX_INDICATORS = 32  # Features for one categorical parameter. The cost of the GP grows with them.
 MAX_LISTED = 100_000  # A space of up to this many points can be listed, to find those not yet taken.
+STEP_CHANCE = 0.7  # The chance that a neighbour on a grid is one step away, rather than drawn afresh.
+N_FRESH_DRAWS = 20  # Random points that are tried when all the ranked ones are taken.
 SAME = 1e-9  # Coordinates this near to each other differ only by rounding.
 
 
@@ -98,7 +100,7 @@ class SearchSpace:
         """Copies of each row with one parameter drawn afresh, or moved by about a step of its grid."""
         U = np.repeat(U, n_each, axis=0)
         changed = rng.integers(self.D, size=(len(U), 1)) == np.arange(self.D)
-        stepping = self.numeric & ~self.continuous & (rng.random((len(U), 1)) < 0.7)
+        stepping = self.numeric & ~self.continuous & (rng.random((len(U), 1)) < STEP_CHANCE)
         moved = U + np.where(rng.random(U.shape) < 0.5, self.cell, -self.cell)
         return np.where(changed, np.where(stepping, moved, self.draw(len(U), rng)), U)
 
@@ -108,7 +110,7 @@ class SearchSpace:
 
     def first_new(self, ranked: Array, taken: Array, rng: np.random.Generator) -> Array:
         """The first ranked point that is not taken, or else any that is among the least often taken."""
-        draws = (self.draw(1, rng)[0] for _ in range(20))
+        draws = (self.draw(1, rng)[0] for _ in range(N_FRESH_DRAWS))
         for u in itertools.chain(ranked, draws):
             if not (self.gaps(taken, u) < SAME).any():
                 return u
