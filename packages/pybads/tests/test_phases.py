@@ -175,7 +175,7 @@ def test_review_locates_the_trend_beneath_steps():
     ],
 )
 def test_restarts_go_on_while_new_minima_turn_up(values, doubt, margin, n_due):
-    endings = [Ending(value, doubt) for value in values]
+    endings = [Ending(value, doubt != "none", is_only_slow=doubt == "slow") for value in values]
     assert n_restarts_due(endings, Patience(1, 2, 3, most_restarts=5, margin=margin)) == n_due
 
 

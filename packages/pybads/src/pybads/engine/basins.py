@@ -5,16 +5,12 @@ Values are compared in the units of a log-likelihood, or in smaller ones if the 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from gpcore.records import record
 from gpcore.types import Array
 from pybads.search import Domain, Neighbourhood
-
-Doubt: TypeAlias = Literal["none", "slow", "wide"]
-"""Most local minima of real models are wide, and most of the others are slow to reach."""
 
 SAME_VALUE = 0.1
 """Descents that end within this of each other have found equally good minima."""
@@ -67,10 +63,13 @@ class Ending:
 
     value: float
     """The minimum that it reached or, if it has ``joined`` a known basin, that basin's."""
-    doubt: Doubt = "wide"
+    in_doubt: bool = True
+    """Whether the minimum is wide or was slow to reach, as most local minima of real models are."""
     joined: bool = False
     start: Array | None = None
     basin: Basin | None = None
+    is_only_slow: bool = False
+    """Whether it is in doubt although it is not wide."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,8 @@ class Patience:
 def n_restarts_due(endings: Sequence[Ending], patience: Patience, unit: float = 1.0) -> int:
     """Return how many more restarts should be made, unless one of them finds something new."""
     first, *later = endings
-    n_due = {"none": patience.if_sure, "slow": patience.if_slow, "wide": patience.if_wide}[first.doubt]
+    if_in_doubt = patience.if_slow if first.is_only_slow else patience.if_wide
+    n_due = if_in_doubt if first.in_doubt else patience.if_sure
     values = [first.value]
     for ending in later:
         is_new = all(abs(ending.value - known) > SAME_VALUE * unit for known in values)

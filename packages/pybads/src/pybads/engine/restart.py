@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pybads.engine.basins import SAME_VALUE, Basin, Doubt, Ending, n_restarts_due, restart_point
+from pybads.engine.basins import SAME_VALUE, Basin, Ending, n_restarts_due, restart_point
 from pybads.engine.descent import begin_descent
 from pybads.engine.design import spread_points
 from pybads.engine.progress import PATIENCE, Descent, State
@@ -23,7 +23,7 @@ def end_descent(state: State, context: Context) -> Step:
     descent, is_rough = state.descent, needs_review(state, context)
     ending = _ending(state, context, is_rough or state.review is not None)
     is_new = descent.value < descent.polled_value - SAME_VALUE * state.unit
-    if descent.is_precise and ending.doubt != "none" and is_new and descent.end != "tol_mesh":
+    if descent.is_precise and ending.in_doubt and is_new and descent.end != "tol_mesh":
         return Step("plan_coarse_poll")
     is_best = descent.value < state.value_to_beat
     if is_best:
@@ -43,9 +43,9 @@ def _ending(state: State, context: Context, is_rough: bool) -> Ending:
         return Ending(state.basins[int(np.argmax(descent.n_explained))].value, joined=True, start=start)
     basin = Basin.around(descent.fit(context))
     is_slow = context.n_rows - descent.n_before > _COST_BASE + context.D * (_COST_PER_AXIS + context.D)
-    doubt: Doubt = "slow" if is_slow and not is_rough else "none"
-    doubt = "wide" if basin.width(context.domain, state.unit) > _WIDE else doubt
-    return Ending(descent.value, doubt, start=start, basin=basin)
+    is_wide = basin.width(context.domain, state.unit) > _WIDE
+    is_only_slow = is_slow and not (is_rough or is_wide)
+    return Ending(descent.value, is_wide or is_only_slow, start=start, basin=basin, is_only_slow=is_only_slow)
 
 
 def choose_restart(state: State, context: Context) -> Step:

@@ -122,7 +122,7 @@ def run_start(
 
 def endings_of(starts: Sequence[Start]) -> list[Ending]:
     """Return how each start ended. Of a noisy, failed or unfinished one, only the score is known."""
-    return [start.ending or Ending(-start.score, "none" if start.converged else "wide") for start in starts]
+    return [start.ending or Ending(-start.score, in_doubt=not start.converged) for start in starts]
 
 
 def knows_basins(starts: Sequence[Start]) -> bool:
