@@ -245,3 +245,14 @@ def test_attaching_goes_by_the_names_of_levels(trials):
 def test_fits_of_separate_calls_keep_every_level(trials, fits):
     alone = pybads.fit(by_level, BY_LEVEL, trials[12:], by="subject", **QUICK)
     assert pybads.Fits({"b": alone["b"], "a": fits["a"]}).names == ["mean[easy]", "mean[hard]"]
+
+
+def test_a_level_that_a_simulation_never_reaches_is_no_parameter(trials):
+    def simulate(p, data, rng):
+        level = data["level"].where(np.full(len(data), p["mean"]["hard"] > 0), "easy")
+        return {"level": level, "y": rng.normal(p["mean"][level])}
+
+    truths = [{"mean": -1}, {"mean": 1}]
+    recovery = pybads.recover(by_level, BY_LEVEL, trials, simulate=simulate, truths=truths, **QUICK)
+    assert [fit.n_params for fit in recovery.fits.values()] == [1, 2]
+    assert recovery.summary()["n_intervals"].tolist() == [2, 1]

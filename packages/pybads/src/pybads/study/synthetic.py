@@ -12,8 +12,9 @@ from gpcore.checks import whole_number
 from gpcore.study import Problem, Study, tables
 from gpcore.study.arguments import make_problems, spaces_of
 from gpcore.study.fingerprints import Fingerprint
-from gpcore.study.groups import Label, listing, plain_label
-from gpcore.study.params import Space, flat_values, flattened, given_vector, named
+from gpcore.study.groups import Label, by_columns, listing, plain_label
+from gpcore.study.levels import levels_in
+from gpcore.study.params import LevelParam, Space, flat_values, flattened, given_vector, named
 from gpcore.study.problem import LogLikelihood
 from gpcore.study.results import Result, Results, succeeded
 from gpcore.study.runner import Job
@@ -46,6 +47,8 @@ class SimulatedModel:
     """For each group, the problem on its real trials, which are the design."""
     space: Space
     """The parameters of all groups together."""
+    conditions: dict[str, tuple[str | int, ...]]
+    """The columns of each parameter that has levels."""
     by: tuple[Hashable, ...]
     truths: Truths
     """A list of dicts, a population, or ``None`` for values that spread over the plausible ranges."""
@@ -73,7 +76,8 @@ class SimulatedModel:
             n_default = len(truths)
         n = whole_number("n_datasets", n_default if n_datasets is None else n_datasets)
         groups = [labels[i % len(labels)] for i in range(n)]
-        return cls(simulator, templates, spaces_of(space, data, ())[None], by, truths, groups)
+        conditions = {name: by_columns(param.by) for name, param in space.params.items() if param.by}
+        return cls(simulator, templates, spaces_of(space, data, ())[None], conditions, by, truths, groups)
 
     @property
     def n_spread(self) -> int | None:
@@ -96,12 +100,25 @@ class SimulatedModel:
         template, data = self.templates[dataset.group], dataset.data
         if self.by and getattr(template.log_likelihood, "hides_group_column", False):
             data = tables.without_columns(data, self.by)
-        return replace(template, data=data, label=label, fingerprint=Fingerprint.of(data))
+        space = self._without_absent_levels(template.space, data)
+        return replace(template, space=space, data=data, label=label, fingerprint=Fingerprint.of(data))
+
+    def _without_absent_levels(self, space: Space, data: Table) -> Space:
+        """A condition may follow from the responses, as the last choice does, and a data set may lack one."""
+        names = set(tables.column_names(data)) if tables.is_table(data) else set()
+        levels = {name: levels_in(data, own) for name, own in self.conditions.items() if names >= set(own)}
+        present = {
+            name: param
+            for name, param in space.params.items()
+            if not isinstance(param, LevelParam) or param.level in levels.get(param.name, param.levels)
+        }
+        return space if len(present) == len(space.params) else Space(present, space.use_priors)
 
     def checking_job(self, dataset: DataSet, prepared: Problem) -> Job:
         """Return the job that checks the simulator, and gives the reasons to doubt it."""
-        design = self.templates[dataset.group].data
-        return Job(prepared, "outcomes", partial(self.simulator.check, design))
+        template = self.templates[dataset.group]
+        problem = replace(prepared, space=template.space)  # The simulator needs every level.
+        return Job(problem, "outcomes", partial(self.simulator.check, template.data))
 
     def _true_values(self, seed: int) -> list[Mapping[str, float]]:
         rng, n = np.random.default_rng(seed), len(self.groups)
