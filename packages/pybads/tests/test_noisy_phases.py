@@ -110,7 +110,7 @@ def test_the_slope_is_measured_from_both_sides_and_not_at_the_minimum():
 
     # With 25 values at each end of a unit span, each of the two slopes has variance 2 / 25.
     measured = robust_posterior(PRIOR.model, Data(np.tile(candidates / 2, (25, 1)), np.zeros(125)))
-    after = choose_batch(replace(valley, posterior=measured), np.zeros(2), candidates, 4, 0.0)[1]
+    after = choose_batch(replace(valley, posterior=measured), np.zeros(2), candidates[:1], 4, 0.0)[1]
     assert after == pytest.approx(2 / 25, rel=0.01)
     assert regret > after
 
