@@ -347,7 +347,7 @@ def _warnings(problem: Problem, starts: list[Start], winner: Winner) -> list[str
             "The best point gave another value when evaluated again. If that is noise, pass noisy=True."
         )
     if not best.converged:
-        lines.append("The best start did not converge. Raise options['max_fun_evals'].")
+        lines.append("The best start did not converge. Raise options['max_fun_evals'], or any max_time.")
     if winner.idle:
         lines.append(
             f"At the estimate, the log-likelihood does not change with {listing(winner.idle)}, which AIC and "

@@ -94,7 +94,7 @@ def stack_runs(runs: list[Run], job: Job) -> Stacked:
     disagreement = _disagreement(finished, problem.noise == "exact")
     warnings = fault_warnings(runs, "runs") + sign_warning(job, landmark) + disagreement
     if not used[0].converged:
-        warnings.append("No run converged. Raise options['max_fun_evals'].")
+        warnings.append("No run converged. Raise options['max_fun_evals'], or any max_time.")
     if possible < 1:
         warnings.append(
             f"About {1 - possible:.0%} of the posterior's draws are impossible. The evidence allows for "
