@@ -37,7 +37,8 @@ def shrinkage(
         if logarithmic[d] and np.nanmax(before[:, d]) > plots.LOG_AXIS_RATIO * np.nanmin(before[:, d]):
             panel.set_xscale("log")
         panel.set_yticks(rows[::step], map(plots.plain_text, labels[::step]))
-        panel.tick_params(labelleft=ax is not None or panel.get_subplotspec().is_first_col())
+        place = panel.get_subplotspec()
+        panel.tick_params(labelleft=ax is not None or place is None or place.is_first_col())
     if ax is None:
         entries = axes[0].get_legend_handles_labels()
         figure.legend(*entries, loc="outside upper center", ncols=3 if len(axes) > 1 else 1, frameon=False)
@@ -52,8 +53,8 @@ def effects(ax: plots.Panels, draws: Mapping[str, Array], level: float) -> "Figu
 
     figure, axes = plots.panels(ax, len(draws), size=(2.8, 2.0))
     for panel, (name, values) in zip(axes, draws.items(), strict=True):
-        ends = np.quantile(values, [0.001, 0.999])
-        panel.hist(values, 40, range=ends, density=True, color="C0", alpha=0.35)
+        low, high = np.quantile(values, [0.001, 0.999])
+        panel.hist(values, 40, range=(low, high), density=True, color="C0", alpha=0.35)
         panel.plot(np.quantile(values, [(1 - level) / 2, (1 + level) / 2]), [0, 0], "C0", lw=3, clip_on=False)
         panel.plot(np.median(values), 0, "o", color="C0", clip_on=False, zorder=3)
         panel.axvline(0, **plots.GUIDE)
