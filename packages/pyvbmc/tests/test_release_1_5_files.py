@@ -14,8 +14,8 @@ import pytest
 from scipy import stats
 
 from gpcore.blackbox import FileFormatError
-from gpcore.blackbox.pickles import plain, read_traces
 from pyvbmc import SVBMC, VBMC, VariationalPosterior
+from pyvbmc.pickles import plain, read_traces
 
 SAVED = Path(__file__).parent / "saved"
 ANSWERS = json.loads((SAVED / "answers-1.5.json").read_text())

@@ -3,6 +3,7 @@
 :class:`GP` works in the user's units. The parts that it is built from are public too.
 """
 
+from gpcore._version import __version__ as __version__
 from gpcore.gp import GP
 from gpcore.kernels import Kernel, Matern, RationalQuadratic, SquaredExponential
 from gpcore.means import Constant, NegativeQuadratic
@@ -12,8 +13,6 @@ from gpcore.posterior import Lookahead, Posterior, condition
 from gpcore.priors import LogNormal, MatrixPrior, Normal, PointPrior
 from gpcore.quadrature import integrate_components
 from gpcore.training import train
-
-__version__ = "0.1.0"
 
 __all__ = [
     "GP",

@@ -15,7 +15,7 @@ from gpcore.means import Constant, NegativeQuadratic
 from gpcore.metric import Metric, feature_axes
 from gpcore.model import Data, Model
 from gpcore.posterior import Posterior, condition
-from gpcore.priors import LogNormal, MatrixPrior, Normal, PointPrior, Prior
+from gpcore.priors import HyperPrior, LogNormal, MatrixPrior, Normal, PointPrior
 from gpcore.quadrature import integrate_components
 from gpcore.residuals import finer_metrics
 from gpcore.training import TrainingObjective, train
@@ -256,14 +256,14 @@ class GP:
             x_scale = np.full_like(x_scale, np.sqrt(np.mean(data.X.var(axis=0))) or 1.0)
         return Units(data.X.mean(axis=0), x_scale, float(data.y.mean()), float(_spread(data.y)))
 
-    def _model_and_priors(self, units: Units) -> tuple[Model, dict[str, Prior]]:
+    def _model_and_priors(self, units: Units) -> tuple[Model, dict[str, HyperPrior]]:
         """Return a first guess and weak priors, both for standardised data."""
         D = len(units.x_scale)
         periods = None if self.periods is None else self.periods / units.x_scale
         axes = np.arange(D) if periods is None else feature_axes(periods)
         matrix = np.eye(len(axes)) / np.sqrt(D)
         axis_sd, shear_sd = _AXIS_AND_SHEAR_SD[self.metric]
-        priors: dict[str, Prior] = {
+        priors: dict[str, HyperPrior] = {
             "metric": MatrixPrior(
                 matrix, size_sd=3.0, axis_sd=axis_sd, shear_sd=shear_sd, groups=axes, step=0.4
             ),

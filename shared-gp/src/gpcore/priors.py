@@ -13,7 +13,7 @@ import numpy as np
 from gpcore.types import Array
 
 
-class Prior(Protocol):
+class HyperPrior(Protocol):
     """The prior of one hyperparameter, with the map between its value and its P offsets."""
 
     def value(self, v: Array) -> Any:
@@ -63,8 +63,11 @@ class Prior(Protocol):
         """Return changes of the offsets that matter about equally to a fit, shape (P,)."""
 
 
+Prior = HyperPrior
+
+
 @dataclass(frozen=True)
-class LogNormal(Prior):
+class LogNormal(HyperPrior):
     """A positive number whose logarithm has standard deviation ``sd``."""
 
     median: float
@@ -88,7 +91,7 @@ class LogNormal(Prior):
 
 
 @dataclass(frozen=True)
-class Normal(Prior):
+class Normal(HyperPrior):
     """A number. ``step`` is in its units."""
 
     mean: float
@@ -112,7 +115,7 @@ class Normal(Prior):
 
 
 @dataclass(frozen=True, eq=False)
-class PointPrior(Prior):
+class PointPrior(HyperPrior):
     """A point ``mean + basis @ v``, where each offset has standard deviation ``sd``."""
 
     mean: Array
@@ -137,7 +140,7 @@ class PointPrior(Prior):
 
 
 @dataclass(frozen=True, eq=False)
-class MatrixPrior(Prior):
+class MatrixPrior(HyperPrior):
     """A metric or a curvature ``diag(scales) @ shear @ reference``, with ``shear`` unit lower triangular.
 
     The logs of the scales share a term of SD ``size_sd``, and each has its own of SD ``axis_sd``. The

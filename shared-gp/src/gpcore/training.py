@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import fmin_l_bfgs_b
 
 from gpcore.model import Data, Model, neg_log_marginal_likelihood
-from gpcore.priors import Prior
+from gpcore.priors import HyperPrior
 from gpcore.types import Array
 
 Loss = Callable[[Model, Data], tuple[float, dict[str, Array]]]
@@ -23,7 +23,11 @@ class TrainingObjective:
     """
 
     def __init__(
-        self, model: Model, data: Data, priors: Mapping[str, Prior], loss: Loss = neg_log_marginal_likelihood
+        self,
+        model: Model,
+        data: Data,
+        priors: Mapping[str, HyperPrior],
+        loss: Loss = neg_log_marginal_likelihood,
     ) -> None:
         self._model, self._data, self._priors, self._loss = model, data, priors, loss
         steps = [prior.steps() for prior in priors.values()]
@@ -60,7 +64,7 @@ class TrainingObjective:
 def train(
     model: Model,
     data: Data,
-    priors: Mapping[str, Prior],
+    priors: Mapping[str, HyperPrior],
     *,
     max_steps: int = 100,
     tolerance: float = 1e-3,

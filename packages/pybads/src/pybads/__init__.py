@@ -1,6 +1,7 @@
 """Bayesian Adaptive Direct Search: model fitting and hyperparameter search in few evaluations."""
 
 from gpcore.blackbox import CheckpointError, FileFormatError
+from pybads._version import __version__ as __version__
 from pybads.bads import BADS, OptimizeResult
 from pybads.study import (
     Comparison,
@@ -20,8 +21,6 @@ from pybads.study import (
     recover,
     recover_models,
 )
-
-__version__ = "2.0.0"
 
 __all__ = [
     "BADS",

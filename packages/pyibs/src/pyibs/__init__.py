@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from pyibs._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from pyibs._basic import ibs_basic
     from pyibs._cost import Cost
     from pyibs.ibs import IBS, EstimateResult, IBSSamplingError
     from pyibs.likelihood import Likelihood
 
-__version__ = "2.0.0"
 __all__ = ["IBS", "Cost", "EstimateResult", "IBSSamplingError", "Likelihood", "ibs_basic"]
 
 _MODULES = {"ibs_basic": "_basic", "Cost": "_cost", "Likelihood": "likelihood", "likelihood": "likelihood"}

@@ -1,5 +1,6 @@
 """Variational Bayesian Monte Carlo: posterior and model evidence in few evaluations."""
 
+from pyvbmc._version import __version__ as __version__
 from pyvbmc.pooling import Population, pool
 from pyvbmc.pymc import PyMCTarget
 from pyvbmc.study import (
@@ -16,8 +17,6 @@ from pyvbmc.study import (
 from pyvbmc.svbmc import SVBMC
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc import VBMC
-
-__version__ = "2.0.0"
 
 __all__ = [
     "SVBMC",

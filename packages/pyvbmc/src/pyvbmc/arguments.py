@@ -9,11 +9,11 @@ from gpcore.types import Array
 
 def as_points(x: object, width: int, name: str) -> Array:
     """Return a copy of ``x`` as (n, width). A flat array is one point, or n points if ``width`` is 1."""
-    points = np.array(x, dtype=float)
+    points = given = np.array(x, dtype=float)
     if points.ndim < 2:
         points = points.reshape(-1, 1) if width == 1 else points.reshape(1, -1)
     if points.ndim != 2 or points.shape[1] != width:
-        raise ValueError(f"{name} must have shape ({width},) or (n, {width}), got shape {np.shape(x)}.")
+        raise ValueError(f"{name} must have shape ({width},) or (n, {width}), got shape {given.shape}.")
     return points
 
 

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from gpcore.blackbox.pickles import Trace, plain, read_traces
 from gpcore.types import Array
 from pyvbmc.draws import component_draws
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
+from pyvbmc.pickles import Trace, plain, read_traces
 
 _UNBOUNDED, _LOGIT, _PROBIT, _STUDENT = 0, 3, 12, 13  # The file's codes for F.
 _N_DRAWS = 400  # From each component.

@@ -134,6 +134,12 @@ def _if_in_time(task: Task[T]) -> list[T]:
     return [task.call()] if time.time() <= task.deadline else []
 
 
+def end_local_workers() -> None:
+    """End the local processes that are waiting for more work."""
+    for key in [key for key in _POOLS if key[0] == os.getpid()]:  # A fork inherits its parent's entries.
+        _POOLS.pop(key).shutdown()
+
+
 def _local_pool(count: int) -> Executor:
     """Return processes of our own: joblib's are shared with other libraries, so we could not renew them."""
     from joblib import cpu_count

@@ -11,9 +11,9 @@ from gpcore.blackbox import verifying
 from gpcore.blackbox.ask_tell import AskTell
 from gpcore.blackbox.checkpoint import Checkpoint, Entry, Recorded, evaluations_in
 from gpcore.blackbox.journal import CheckpointError, open_journal
+from gpcore.blackbox.lazy_pickle import unpickled
 from gpcore.blackbox.log import Evaluations
 from gpcore.blackbox.run import EngineT, unpack_run
-from gpcore.blackbox.sealed import unseal
 from gpcore.blackbox.seeds import with_fresh_noise
 from gpcore.blackbox.storage import PathLike
 from gpcore.blackbox.target import Outcome
@@ -43,7 +43,7 @@ class Resumable(AskTell[EngineT]):
     def _session(self, path: PathLike | None, verify: bool) -> Iterator[None]:
         """Go on from any checkpoint, once sure of the target, and keep the checkpoint up to date."""
         start = time.perf_counter()
-        self._target = replace(self._target, fun=unseal(self._target.fun))
+        self._target = replace(self._target, fun=unpickled(self._target.fun))
         with ExitStack() as stack:
             stack.callback(setattr, self, "_checkpoint", None)
             if path is not None:

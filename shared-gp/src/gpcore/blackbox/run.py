@@ -15,7 +15,7 @@ from gpcore.records import record
 from gpcore.types import Array
 
 
-class Engine(Protocol):
+class AskTellEngine(Protocol):
     """A method as a state machine, and a record. It never calls the target, and owns its generator."""
 
     def tell(self, data: Evaluations) -> None:
@@ -25,7 +25,7 @@ class Engine(Protocol):
         """Return the next batch, of at most ``n_left`` internal points, or none when finished."""
 
 
-EngineT = TypeVar("EngineT", bound=Engine)
+EngineT = TypeVar("EngineT", bound=AskTellEngine)
 
 
 @record("gpcore.Run")

@@ -10,14 +10,14 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-import pybads
 from gpcore.blackbox import Box, CheckpointError, FunctionLogger, Run, Solver, Target, new_run, storage
 from gpcore.blackbox.bounds import make_box
+from gpcore.blackbox.lazy_pickle import lazily_pickled
 from gpcore.blackbox.parallel import Executor
 from gpcore.blackbox.run import pack_run, unpack_run
-from gpcore.blackbox.sealed import seal
 from gpcore.blackbox.seeds import make_rng
 from gpcore.types import Array
+from pybads._version import __version__
 from pybads.bads import display, scipy_method
 from pybads.bads.coordinates import Constraint, Coordinates, allowed
 from pybads.bads.history import OptimState, RunView
@@ -201,7 +201,7 @@ class BADS(Solver[Engine]):
             fun=self.fun,
             non_box_cons=self.non_box_cons,
             algorithm="Bayesian adaptive direct search",
-            version=pybads.__version__,
+            version=__version__,
             **log.precomputed_counts(),
         )
 
@@ -258,12 +258,15 @@ class BADS(Solver[Engine]):
         """
         has_result = not np.isnan(self._run.log.y).all()
         options = {name: value for name, value in self._chosen.items() if name not in ("plot", "restarts")}
-        options |= {"random_seed": self.options.plain_seed, "output_fcn": seal(self.options.output_fcn)}
+        options |= {
+            "random_seed": self.options.plain_seed,
+            "output_fcn": lazily_pickled(self.options.output_fcn),
+        }
         content = {
             "setup": self._setup,
             "options": options,
-            "fun": seal(self.fun),
-            "non_box_cons": seal(self.non_box_cons),
+            "fun": lazily_pickled(self.fun),
+            "non_box_cons": lazily_pickled(self.non_box_cons),
             "run": pack_run(self._run),
             "history": [replace(step, surrogate=None) for step in self._run.engine.history],
             "result": self.result().as_data() if has_result else None,

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from gpcore.blackbox import EvaluationLog, Evaluations, storage
-from gpcore.blackbox.sealed import Sealed, describe, picklable
+from gpcore.blackbox.lazy_pickle import LazyPickle, describe, picklable
 from gpcore.floats import sample_sd
 from pybads.engine import Estimate
 
@@ -89,7 +89,9 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
 
     def as_data(self) -> dict[str, object]:
         """Return the entries, with the user's functions replaced by their names."""
-        return self | {key: Sealed(describe(self[key])) for key in _FUNCTIONS if self.get(key) is not None}
+        return self | {
+            key: LazyPickle(describe(self[key])) for key in _FUNCTIONS if self.get(key) is not None
+        }
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
         """Write the result, whatever the target is.

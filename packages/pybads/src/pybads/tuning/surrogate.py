@@ -11,7 +11,7 @@ import numpy as np
 
 import gpcore
 from gpcore.likelihood import MarginalLikelihood
-from gpcore.priors import Prior
+from gpcore.priors import HyperPrior
 from gpcore.types import Array
 from pybads.tuning.optimizer import SearchHistory
 from pybads.tuning.space import SearchSpace
@@ -66,7 +66,7 @@ class Trainer:
         # Length scales grow with the distances between points, and categories start out much alike.
         metric = np.diag(np.where(space.numeric[axes], 2.0, 0.6) / np.sqrt(space.D / 2))
         self.model = gpcore.Model(gpcore.Matern(), gpcore.Metric(metric), gpcore.Constant(), 1.0, 3e-4)
-        self.priors: dict[str, Prior] = {
+        self.priors: dict[str, HyperPrior] = {
             "metric": gpcore.MatrixPrior(metric, size_sd=0.7, axis_sd=1.5, groups=axes),
             "signal_var": gpcore.LogNormal(1.0, 1.0),
             "noise_var": gpcore.LogNormal(self.model.noise_var, 3.0, step=1.5),

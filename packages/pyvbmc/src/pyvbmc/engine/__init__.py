@@ -3,7 +3,7 @@
 Start reading at ``machine.py``, then ``iteration.py``. The mathematics is in docs/methods/vbmc.md.
 """
 
-from pyvbmc.engine.machine import Engine
+from pyvbmc.engine.machine import VBMCEngine
 from pyvbmc.engine.types import EngineSettings, Iteration, Solution
 
-__all__ = ["Engine", "EngineSettings", "Iteration", "Solution"]
+__all__ = ["EngineSettings", "Iteration", "Solution", "VBMCEngine"]

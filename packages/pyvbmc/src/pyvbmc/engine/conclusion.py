@@ -103,7 +103,7 @@ def conclude(
 
     major = [mode for mode, share in zip(modes, shares, strict=True) if share > _NEGLIGIBLE]
     shift = max(mode.shift for mode in major)
-    cautions = {
+    checks = {
         _WARM: last.warmup,
         _UNTESTED.format(shift): last.stable and shift > 0,
         _NOISE.format(last.fit.noise_size): settings.noise == "exact" and last.fit.noise_size > NOISY / 2,
@@ -121,7 +121,7 @@ def conclude(
         component_log_joint_cov=np.tile(covariance, (n_images, n_images)),
         converged=is_stable and is_complete and not shift and not too_symmetric,
         reason=reason,
-        warnings=tuple(sentence for sentence, applies in cautions.items() if applies),
+        warnings=tuple(sentence for sentence, applies in checks.items() if applies),
         surrogate=modes[-1].density.surrogate,
         untested=modes[-1].mixture if modes[-1].shift else None,
     )

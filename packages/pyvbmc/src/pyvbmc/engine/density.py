@@ -79,7 +79,7 @@ class SurrogateDensity:
         if self._integers:  # On the user's scale, the density is level across each whole number's interval.
             log_jacobian = self.surrogate.frame.transformer.log_abs_det_jacobian
             values += (log_jacobian(inside) - log_jacobian(whole)) / self.surrogate.data.temperature
-        return values - _WALL_DROP * (self.chance_open(whole) < 0.5)
+        return np.where(self.chance_open(whole) < 0.5, values - _WALL_DROP, values)
 
     def reaches(self, points: Array) -> Array:
         """Return which points (N,) lie in the box that mass may reach."""

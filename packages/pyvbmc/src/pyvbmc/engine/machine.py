@@ -36,7 +36,7 @@ _NOISE_TEST_AFTER = 10  # Evaluations a variable. An easy, exact target has fini
 
 @record("pyvbmc.Engine")
 @dataclass(eq=False)
-class Engine:
+class VBMCEngine:
     """Asks for points and is told their values. It never calls the target."""
 
     settings: EngineSettings

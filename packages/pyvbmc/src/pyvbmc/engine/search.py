@@ -204,7 +204,8 @@ def begin_search(
 
     # An initial design serves the first climb, but precomputed points may have taken its place.
     n_in_box = np.sum((np.abs(known.log.U).max(axis=1) < 1) & (known.depths(known.log.U, group) > FAR))
-    n_scattered = (n_dims + 2) * (n_climbs - 1 + 2 * (n_in_box < 2)) // 2 if n_climbs else 0
+    n_half_designs = n_climbs + 1 if n_in_box < 2 else n_climbs - 1
+    n_scattered = (n_dims + 2) * n_half_designs // 2 if n_climbs else 0
     scattered = latin_hypercube(int(n_scattered), n_dims, rng)
     start_rows = squared_distances(starts, known.log.U).argmin(axis=1)[known.depths(starts, group) > FAR]
     start_rows = start_rows[known.log.y[start_rows] < known.top - bulk_depth(n_dims)]  # Others are peaks.

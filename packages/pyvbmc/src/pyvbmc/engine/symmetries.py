@@ -78,7 +78,7 @@ def _patterns(transformer: ParameterTransformer) -> Iterator[tuple[Pairs, list[i
     for pairs, log_odds in swaps + [((pair,), _ONE_PAIR) for pair in pair_list]:
         unswapped = [i for i in shares if i not in np.ravel(pairs)]
         yield pairs, unswapped, log_odds
-        yield pairs, [], log_odds + FLIP * bool(unswapped)
+        yield pairs, [], log_odds + FLIP if unswapped else log_odds
         yield from ((pairs, [i], log_odds + FLIP) for i in unswapped)
     yield from (((), list(pair), _SEVERAL_FLIPS) for pair in combinations(signed, 2))
 

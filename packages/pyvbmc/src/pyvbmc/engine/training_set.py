@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from gpcore.blackbox.log import Evaluations
+from gpcore.floats import half_difference
 from gpcore.metric import squared_distances
 from gpcore.noise import pooled_variances
 from gpcore.types import Array
@@ -69,7 +70,7 @@ class TrainingSet:
 def depths(y: Array) -> Array:
     """Return how far each value lies below the best, with infinity for a failure."""
     finite = np.isfinite(y)
-    halves = np.minimum(y[finite].max() / 2 - y / 2, 1e300)  # A penalty may be the largest float.
+    halves = np.minimum(half_difference(y[finite].max(), y), 1e300)  # A penalty may be the largest float.
     return np.where(finite, 2 * halves, np.inf)
 
 

@@ -72,7 +72,9 @@ def _checked_box(x0: ArrayLike | None, starts: Array, bounds: Bounds, warn: Warn
         box = make_box(D, *bounds[:2], *plausible, x0=x0, allow_column=True)
     except ValueError as error:
         disordered = any((lb > ub) | (lb < ub) & ((plb < lb) | (pub < plb) | (ub < pub)))
-        code = "vbmc:MatchingPB " if np.any((plb == pub) & (lb < ub)) else "vbmc:StrictBounds " * disordered
+        code = "vbmc:StrictBounds " if disordered else ""  # Programs for release 1.5 match on these codes.
+        if np.any((plb == pub) & (lb < ub)):
+            code = "vbmc:MatchingPB "
         raise ValueError(f"{code}{error}") from None
     if bounds[2] is None or bounds[3] is None:
         source = "spread of x0" if np.all(pad[box.free] > 0) else "hard bounds"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcore.blackbox import Box, Target
-from gpcore.blackbox.sealed import Sealed, unseal
+from gpcore.blackbox.lazy_pickle import LazyPickle, unpickled
 from gpcore.blackbox.target import show
 from gpcore.types import Array
 from pyvbmc.priors import Prior, Product, SciPy, UserFunction, convert_to_prior
@@ -94,14 +94,14 @@ class LogPrior:
     """The log prior of points, remembered so that a saved run can be read without the prior's code."""
 
     prior: Any
-    """A ``Prior``, its sealed stand-in, or ``None``."""
+    """A ``Prior``, its lazily unpickled stand-in, or ``None``."""
     free: Array
     known: dict[bytes, float] = field(default_factory=dict)
     refused: set[bytes] = field(default_factory=set)
 
     def __call__(self, x: Array) -> float:
         """Return the value at one point, of which the prior gets a copy."""
-        prior = unseal(self.prior)
+        prior = unpickled(self.prior)
         point = np.array(x, dtype=float).ravel()
         value = np.asarray(prior.log_pdf(point if isinstance(prior, UserFunction) else point[self.free]))
         if value.size != 1 or value.dtype.kind not in "iuf":
@@ -126,7 +126,7 @@ class LogPrior:
 
     def restore(self, X: Array, values: Array) -> None:
         """Take the values that a file holds. A prior that was handed over instead must reproduce them."""
-        if isinstance(self.prior, Sealed):
+        if isinstance(self.prior, LazyPickle):
             self.known = {x.tobytes(): value for x, value in zip(X, values, strict=True)}
             return
         X, values = X[np.isfinite(values)], values[np.isfinite(values)]
@@ -138,8 +138,8 @@ class LogPrior:
                 )
 
     def open(self) -> None:
-        """Unpickle a sealed prior, which can then supply the values that its file lacked."""
-        if isinstance(self.prior, Sealed):
+        """Unpickle a loaded prior, which can then supply the values that its file lacked."""
+        if isinstance(self.prior, LazyPickle):
             self.prior = self.prior.content
             self.known = {point: value for point, value in self.known.items() if not math.isnan(value)}
 

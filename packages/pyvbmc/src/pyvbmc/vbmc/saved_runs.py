@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from gpcore.blackbox import Box, EvaluationLog, Run, storage
-from gpcore.blackbox.pickles import plain
-from gpcore.blackbox.sealed import Sealed
+from gpcore.blackbox.lazy_pickle import LazyPickle
 from gpcore.types import Array
+from pyvbmc.pickles import plain
 from pyvbmc.release_1_5 import posterior_arguments, read_object
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc.joint import LogPrior, make_prior
@@ -28,7 +28,7 @@ def read_run(
         box, log = saved["problem"].box, saved["run"].log
         # Without the prior, the run can still go on, with the log joint as its target.
         if handed := make_prior(prior, log_prior, None, box):
-            saved["prior"], saved["log_prior"] = Sealed("the prior"), LogPrior(handed, box.free).at(log.X)
+            saved["prior"], saved["log_prior"] = LazyPickle("the prior"), LogPrior(handed, box.free).at(log.X)
             log.y[:] -= saved["log_prior"]
     return saved
 
@@ -63,7 +63,7 @@ def _from_release_1_5(data: bytes) -> storage.Content:
         "problem": problem,
         "options": choices.working | {"output_fcn": None},
         "ignored_options": {},
-        "log_density": Sealed(_TARGET),
+        "log_density": LazyPickle(_TARGET),
         "prior": None,
         "log_prior": np.zeros(len(rows)),
         "values_include_prior": traces.get("log_likelihood") is not None,

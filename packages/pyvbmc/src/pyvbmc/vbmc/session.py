@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpcore.blackbox import Evaluations, FunctionLogger, Run, Solver, Target
-from gpcore.blackbox.sealed import describe
+from gpcore.blackbox.lazy_pickle import describe
 from gpcore.blackbox.target import show
 from gpcore.linalg import single_blas_thread
 from gpcore.types import Array
-from pyvbmc.engine import Engine
+from pyvbmc.engine import VBMCEngine
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc import views
@@ -29,7 +29,7 @@ SET_ASIDE = (
 )
 
 
-class Session(Solver[Engine]):
+class Session(Solver[VBMCEngine]):
     """One run of the engine on one problem.
 
     The log holds what the target returned. The engine sees that plus the log prior and log Jacobian.
@@ -43,7 +43,7 @@ class Session(Solver[Engine]):
         log_prior: LogPrior,
         problem: Setup,
         options: Options,
-        run: Run[Engine],
+        run: Run[VBMCEngine],
         *,
         loaded: bool = False,
     ) -> None:
@@ -123,7 +123,18 @@ class Session(Solver[Engine]):
         }
 
     def get_gp(self, iteration: int) -> views.SurrogateView:
-        """Return the surrogate of an iteration, counted from 0. It works in internal coordinates."""
+        """Return the surrogate of an iteration.
+
+        Parameters
+        ----------
+        iteration : int
+            Counted from 0.
+
+        Returns
+        -------
+        SurrogateView
+            Its points ``X`` and its ``predict`` are in internal coordinates.
+        """
         return views.SurrogateView(self._run.engine.surrogate_at(self._checked_iteration(iteration)))
 
     def result(self) -> Result:
@@ -222,7 +233,7 @@ class Session(Solver[Engine]):
             self._log_prior.check_finite(log.X[~np.isnan(log.y)])
         return self._finished_evaluations()
 
-    def _new_engine(self) -> Engine:
+    def _new_engine(self) -> VBMCEngine:
         return new_engine(self._setup, self.options)
 
     def _problem(self) -> Mapping[str, object]:
@@ -261,7 +272,7 @@ class Session(Solver[Engine]):
                 stop |= self._notify(self._posterior_at(index), "iter")
         return stop
 
-    def _adopt(self, engine: Engine) -> None:
+    def _adopt(self, engine: VBMCEngine) -> None:
         transformer, log = self.parameter_transformer, self._run.log
         if engine.settings.transformer.axes != transformer.axes:  # Its points are in other coordinates.
             log.U[:] = transformer(log.X)
@@ -272,6 +283,6 @@ class Session(Solver[Engine]):
         self._display.resume()
 
 
-def new_engine(problem: Setup, options: Options) -> Engine:
+def new_engine(problem: Setup, options: Options) -> VBMCEngine:
     """Return an engine that has seen nothing."""
-    return Engine(problem.settings(options), np.random.default_rng(problem.engine_seed))
+    return VBMCEngine(problem.settings(options), np.random.default_rng(problem.engine_seed))

@@ -1,5 +1,7 @@
 """Variational Bayesian Monte Carlo (Acerbi, 2018, 2020): constructing, running, saving and loading."""
 
+from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
+
 import numbers
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcore.blackbox import new_run, storage
+from gpcore.blackbox.lazy_pickle import describe, lazily_pickled
 from gpcore.blackbox.parallel import Executor
 from gpcore.blackbox.run import pack_run, unpack_run
-from gpcore.blackbox.sealed import describe, seal
 from gpcore.blackbox.seeds import make_rng
 from gpcore.blackbox.storage import PathLike
 from gpcore.checks import whole_number
@@ -144,7 +146,7 @@ class VBMC(Session):
         checkpoint : str or path, optional
             A file that gets each evaluation as it finishes. If it exists, the run resumes from it.
         verify : bool
-            On resuming, evaluate one logged point again, and refuse a target that has changed.
+            On resuming, evaluate a few logged points again, and refuse a target that has changed.
         n_jobs : int, optional
             Evaluate each batch on this many processes; -1 means one for each core.
         executor : concurrent.futures.Executor or Dask client, optional
@@ -179,16 +181,24 @@ class VBMC(Session):
         return vp, results
 
     def save(self, file: PathLike, overwrite: bool = False) -> None:
-        """Write the run as it stands, to be read or continued. A name without an extension gets ``.pkl``."""
+        """Write the run as it stands, to be read or continued.
+
+        Parameters
+        ----------
+        file : str or path
+            A name without an extension gets ``.pkl``.
+        overwrite : bool
+            Whether an existing file may be replaced.
+        """
         log = self._run.log
         with suppress(Exception):  # A prior that fails must not cost the user their evaluations.
             self._log_prior.at(log.X[~np.isnan(log.y)])
         content = {
             "problem": self._setup,
-            "options": self._choices.working | {"output_fcn": seal(self.options.output_fcn)},
+            "options": self._choices.working | {"output_fcn": lazily_pickled(self.options.output_fcn)},
             "ignored_options": self._choices.ignored,
-            "log_density": seal(self._target.fun),
-            "prior": seal(self.prior),
+            "log_density": lazily_pickled(self._target.fun),
+            "prior": lazily_pickled(self.prior),
             "log_prior": self._log_prior.recalled(log.X),
             "rng": self.rng,
             "result": self._result,
@@ -207,7 +217,7 @@ class VBMC(Session):
         log_density: UserCode | PyMCTarget | None = None,
         prior: object = None,
         log_prior: UserCode | None = None,
-    ) -> "VBMC":
+    ) -> VBMC:
         """Read a saved run, or the posterior and evaluations of one from PyVBMC 1.5. No code in it is run.
 
         The file also carries the pickled target, prior and ``output_fcn``, which are unpickled when the
@@ -226,6 +236,10 @@ class VBMC(Session):
             Accepted and ignored: the run's own generator is always restored.
         log_density, prior, log_prior : optional
             The same target and prior as before, in place of the pickled ones.
+
+        Returns
+        -------
+        VBMC
         """
         saved = read_run(file, prior, log_prior)
         problem, self = saved["problem"], cls.__new__(cls)

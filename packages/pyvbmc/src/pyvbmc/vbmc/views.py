@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-import pyvbmc
 from gpcore.blackbox import Run
 from gpcore.blackbox.log import history_column
 from gpcore.types import Array
+from pyvbmc._version import __version__
 from pyvbmc.arguments import as_points
 from pyvbmc.draws import component_draws
-from pyvbmc.engine import Engine
+from pyvbmc.engine import VBMCEngine
 from pyvbmc.engine.surrogate import Surrogate
 from pyvbmc.engine.types import Iteration, NoiseMode, Solution
 from pyvbmc.parameter_transformer import ParameterTransformer
@@ -56,7 +56,7 @@ class SurrogateView:
 class History(Mapping[str, Array]):
     """For each key, an object array with an item for each iteration. It is built when it is read."""
 
-    def __init__(self, engine: Engine, posterior_at: Callable[[int], VariationalPosterior]) -> None:
+    def __init__(self, engine: VBMCEngine, posterior_at: Callable[[int], VariationalPosterior]) -> None:
         history = engine.history
         same = ("func_count", "elbo", "elbo_sd", "r_index", "stable", "warmup")
         fields = {key: key for key in same} | {"sKL": "skl", "N": "n_rows", "n_eff": "n_train"}
@@ -117,7 +117,7 @@ def final_stats(outcome: Solution, transformer: ParameterTransformer, noise: Noi
     }
 
 
-def run_results(run: Run[Engine], outcome: Solution, pause: str | None) -> dict[str, object]:
+def run_results(run: Run[VBMCEngine], outcome: Solution, pause: str | None) -> dict[str, object]:
     """Return the entries of ``results`` that come from the run. ``pause`` says what stopped it early."""
     history, log = run.engine.history, run.log
     return {
@@ -135,7 +135,7 @@ def run_results(run: Run[Engine], outcome: Solution, pause: str | None) -> dict[
         "components": outcome.mixture.n_components,
         "overhead": run.seconds / log.seconds - 1 if run.seconds and log.seconds else np.nan,
         "algorithm": "Variational Bayesian Monte Carlo",
-        "version": pyvbmc.__version__,
+        "version": __version__,
         "performance_calibration": {},
         **log.precomputed_counts(),
     }

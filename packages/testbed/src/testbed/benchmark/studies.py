@@ -59,11 +59,11 @@ def _study(trials: Any, attempt: Attempt, n_jobs: int = 1) -> tuple[float, list[
 
 def workers(attempt: Attempt) -> Run:
     """Wall time with one worker and with two, whose start-up is included."""
-    from joblib.externals.loky import get_reusable_executor
+    from gpcore.blackbox.parallel import end_local_workers
 
     trials = _trials(N_SUBJECTS_FOR_WORKERS, attempt.seed)
     (one, evidences), (two, again) = (_study(trials, attempt, n_jobs) for n_jobs in (1, 2))
-    get_reusable_executor().shutdown()  # The next run must start its workers too.
+    end_local_workers()  # The next run must start its workers too.
     return {"speedup": one / two, "seconds_1": one, "seconds_2": two, "identical": int(evidences == again)}
 
 

@@ -1,0 +1,71 @@
+"""Users' functions inside saved files: carried as bytes, and unpickled only when they are needed."""
+
+import pickle
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpcore.records import record
+
+
+@record("gpcore.Sealed")
+@dataclass(frozen=True, eq=False, repr=False)
+class LazyPickle:
+    """Stands in for an object. Calling it, or reading ``content``, unpickles the object."""
+
+    description: str
+    payload: bytes | None = None
+
+    @cached_property
+    def content(self) -> Any:
+        """The object itself."""
+        advice = "Pass it to load()."
+        if self.payload is None:
+            raise RuntimeError(f"The file does not hold {self.description}. {advice}")
+        try:
+            return pickle.loads(self.payload)
+        except Exception as error:
+            raise RuntimeError(f"Could not rebuild {self.description} ({error!r}). {advice}") from error
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        return self.content(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The content is left out, since it may not pickle. Users' pickles name this class, so it cannot move.
+        return LazyPickle, (self.description, self.payload)
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+def lazily_pickled(value: object) -> LazyPickle | None:
+    """Return a storable stand-in. One that cannot be pickled must not cost the user their results."""
+    import cloudpickle
+
+    if value is None or isinstance(value, LazyPickle):
+        return value
+    try:
+        return LazyPickle(describe(value), cloudpickle.dumps(value))
+    except Exception:
+        return LazyPickle(describe(value))
+
+
+def picklable(value: object) -> object:
+    """Return the value itself if plain ``pickle`` takes it, or else, as for a lambda, a stand-in."""
+    try:
+        pickle.dumps(value)
+    except Exception:
+        return lazily_pickled(value)
+    return value
+
+
+def unpickled(value: object) -> Any:
+    """Return the object that ``value`` stands for."""
+    return value.content if isinstance(value, LazyPickle) else value
+
+
+def describe(value: object) -> str:
+    """Return a short name for a user's function or object."""
+    if isinstance(value, LazyPickle):
+        return value.description
+    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
