@@ -4,6 +4,6 @@ Start reading at ``machine.py``, then ``iteration.py``. The mathematics is in do
 """
 
 from pyvbmc.engine.machine import VBMCEngine
-from pyvbmc.engine.types import EngineSettings, Iteration, Solution
+from pyvbmc.engine.types import EngineSettings, Solution, VBMCIteration
 
-__all__ = ["EngineSettings", "Iteration", "Solution", "VBMCEngine"]
+__all__ = ["EngineSettings", "Solution", "VBMCEngine", "VBMCIteration"]

@@ -14,7 +14,7 @@ from pyvbmc.engine.evidence import elbo_terms, refine
 from pyvbmc.engine.particles import blend, effective_size
 from pyvbmc.engine.surrogate import NOISY
 from pyvbmc.engine.territory import MAX_IMAGES, Symmetry, Territory
-from pyvbmc.engine.types import EngineSettings, Iteration, Solution, StopReason
+from pyvbmc.engine.types import EngineSettings, Solution, StopReason, VBMCIteration
 from pyvbmc.mixture import GaussianMixture, log_sum_exp
 
 _N_COMPONENTS = 24  # For one mode. More hardly raise the ELBO.
@@ -45,7 +45,7 @@ _TOO_SYMMETRIC = (
 class RefinedMode:
     """One mode within its territory, without its mirror images."""
 
-    last: Iteration
+    last: VBMCIteration
     density: SurrogateDensity
     mixture: GaussianMixture
     log_mass: float
@@ -53,7 +53,7 @@ class RefinedMode:
 
     @classmethod
     def of(
-        cls, last: Iteration, density: SurrogateDensity, n_components: int, rng: np.random.Generator
+        cls, last: VBMCIteration, density: SurrogateDensity, n_components: int, rng: np.random.Generator
     ) -> "RefinedMode":
         """Return the mode after a finer look at its density than an iteration takes."""
         mixture, draws = refine(density, last.mixture, n_components, rng)
@@ -74,7 +74,7 @@ class RefinedMode:
 
 def conclude(
     settings: EngineSettings,
-    found: Sequence[tuple[Iteration, SurrogateDensity]],
+    found: Sequence[tuple[VBMCIteration, SurrogateDensity]],
     symmetries: tuple[Symmetry, ...],
     is_complete: bool,
     too_symmetric: bool,

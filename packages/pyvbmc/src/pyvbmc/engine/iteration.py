@@ -19,7 +19,7 @@ from pyvbmc.engine.surrogate import Surrogate
 from pyvbmc.engine.territory import Territory, in_other_clusters
 from pyvbmc.engine.training import train
 from pyvbmc.engine.training_set import bulk_depth, depths, select
-from pyvbmc.engine.types import EngineSettings, Iteration, SurrogateFit
+from pyvbmc.engine.types import EngineSettings, SurrogateFit, VBMCIteration
 
 _FRAME_DRAWS = 1000
 _N_TO_CONFIRM = 4  # Fresh evaluations that must confirm the posterior, by default.
@@ -52,11 +52,11 @@ def n_to_confirm(settings: EngineSettings) -> int:
 
 def iterate(
     settings: EngineSettings,
-    history: list[Iteration],
+    history: list[VBMCIteration],
     old: SurrogateDensity | None,
     observed: Observed,
     rng: np.random.Generator,
-) -> tuple[Iteration, SurrogateDensity]:
+) -> tuple[VBMCIteration, SurrogateDensity]:
     """Return the next iteration and its density. ``history`` and ``old`` are those of the same mode."""
     last = history[-1] if history else None
     fit, density, tracked = _follow(settings, history, old, observed, rng)
@@ -76,7 +76,7 @@ def iterate(
         if len(draws):
             agrees = confirms(draws, old, stopping.overconfidence(earlier))
             n_confirmed = n_confirmed + len(draws) if agrees else 0
-    iteration = Iteration(
+    iteration = VBMCIteration(
         func_count=observed.func_count,
         n_rows=len(observed.log),
         n_train=len(surrogate.X),
@@ -102,7 +102,7 @@ def surrogate_of(fit: SurrogateFit, log: Evaluations) -> Surrogate:
     return Surrogate(data, fit.frame, fit.hyper, None if fit.guess is None else fit.guess[data.rows])
 
 
-def _action(last: Iteration | None, fit: SurrogateFit) -> str:
+def _action(last: VBMCIteration | None, fit: SurrogateFit) -> str:
     if last is None:
         return "new mode" if fit.territory else ""
     n_images = [1 + len(each.territory.symmetries) if each.territory else 1 for each in (last.fit, fit)]
@@ -113,7 +113,7 @@ def _action(last: Iteration | None, fit: SurrogateFit) -> str:
 
 def _follow(
     settings: EngineSettings,
-    history: list[Iteration],
+    history: list[VBMCIteration],
     old: SurrogateDensity | None,
     observed: Observed,
     rng: np.random.Generator,
@@ -150,7 +150,7 @@ def _follow(
 
 
 def _blocked(
-    log: Evaluations, z: Array, noise_size: float, old: SurrogateDensity | None, history: list[Iteration]
+    log: Evaluations, z: Array, noise_size: float, old: SurrogateDensity | None, history: list[VBMCIteration]
 ) -> Array:
     """Return which points lie behind a wall: those that the values show, and those that the surrogate does.
 

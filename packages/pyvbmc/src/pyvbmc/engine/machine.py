@@ -25,7 +25,7 @@ from pyvbmc.engine.search import FAR, Known, Search, begin_search, mode_at, new_
 from pyvbmc.engine.surrogate import Surrogate
 from pyvbmc.engine.territory import Mode, Symmetry, Territory, one_side
 from pyvbmc.engine.training_set import bulk_depth
-from pyvbmc.engine.types import EngineSettings, Iteration, Solution, StopReason
+from pyvbmc.engine.types import EngineSettings, Solution, StopReason, VBMCIteration
 from pyvbmc.mixture import GaussianMixture
 
 _SEARCH_AFTER = 30  # Evaluations a variable. A run that takes longer may be torn between modes.
@@ -41,7 +41,7 @@ class VBMCEngine:
 
     settings: EngineSettings
     rng: np.random.Generator
-    history: list[Iteration] = field(default_factory=list)
+    history: list[VBMCIteration] = field(default_factory=list)
     table: Array | None = None
     """The evaluations so far: the point, then the value, then the supplied SD."""
     n_precomputed: int = 0

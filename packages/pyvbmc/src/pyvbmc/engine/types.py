@@ -81,7 +81,7 @@ class SurrogateFit:
 
 @record("pyvbmc.Iteration")
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Iteration:
+class VBMCIteration:
     """The solution after one batch of evaluations."""
 
     func_count: int

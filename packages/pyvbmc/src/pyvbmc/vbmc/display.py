@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpcore.blackbox.messages import SolverLogger
-from pyvbmc.engine.types import Iteration
+from pyvbmc.engine.types import VBMCIteration
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc.options import LEVELS, Options
 
@@ -72,7 +72,7 @@ class Display:
         """Say that earlier evaluations are being built on."""
         self._logger.info("Continuing optimization from previous state.")
 
-    def iteration(self, index: int, it: Iteration) -> None:
+    def iteration(self, index: int, it: VBMCIteration) -> None:
         """Show one line of the table."""
         K = it.mixture.n_components
         self._row(index, it.func_count, it.elbo, it.elbo_sd, it.skl, K, it.r_index, it.action)

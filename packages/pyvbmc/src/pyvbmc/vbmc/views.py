@@ -15,7 +15,7 @@ from pyvbmc.arguments import as_points
 from pyvbmc.draws import component_draws
 from pyvbmc.engine import VBMCEngine
 from pyvbmc.engine.surrogate import Surrogate
-from pyvbmc.engine.types import Iteration, NoiseMode, Solution
+from pyvbmc.engine.types import NoiseMode, Solution, VBMCIteration
 from pyvbmc.parameter_transformer import ParameterTransformer
 from pyvbmc.variational_posterior import VariationalPosterior
 
@@ -80,7 +80,7 @@ class History(Mapping[str, Array]):
 
 
 def iteration_stats(
-    solution: Iteration | Solution, transformer: ParameterTransformer, noise: NoiseMode
+    solution: VBMCIteration | Solution, transformer: ParameterTransformer, noise: NoiseMode
 ) -> dict[str, object]:
     """Return the ``stats`` that every posterior has. ``elbo`` is ``e_log_joint`` plus ``entropy``.
 
@@ -102,7 +102,7 @@ def iteration_stats(
         "e_log_joint_sd": float(solution.elbo_sd),
         "entropy": float(entropy),
         "entropy_sd": math.sqrt(mixture.weights**2 @ terms.var(axis=1) / terms.shape[1]),
-        "stable": bool(solution.stable if isinstance(solution, Iteration) else solution.converged),
+        "stable": bool(solution.stable if isinstance(solution, VBMCIteration) else solution.converged),
         "uncertainty_handling_level": NOISE_LEVELS[noise],
     }
 
