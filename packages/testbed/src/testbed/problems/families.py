@@ -102,7 +102,8 @@ def _bandit_fit(box: Box, truth: Array, rng: RandomState) -> Model:
 
     def log_likelihood(x: Array, simulates: bool = False) -> Array:
         win_rate, gain, lapse, *extras = columns(x)
-        loss_rate, stickiness, forgetting = [*extras, *[win_rate, 0.0, 0.0][len(extras) :]]
+        defaults = [win_rate, np.zeros(1), np.zeros(1)]
+        loss_rate, stickiness, forgetting = extras + defaults[len(extras) :]
         first = second = total = last = np.zeros(20)
         for sign, payoff in zip(signs, payoffs, strict=True):
             drive = gain * (first - second) + stickiness * last
