@@ -1,15 +1,14 @@
 """`Likelihood`: a simulator as a log-likelihood of named parameters and a table of trials."""
 
-import inspect
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pyibs import _checks, _tables
+from pyibs import _arguments, _checks, _tables
 from pyibs._copies import fresh
 from pyibs._cost import Cost, forecast
 from pyibs._data_set import Names, Roles, ScoredTrials, Tolerance, scored_rows
@@ -24,47 +23,6 @@ _REQUEST_ROWS = 200_000  # The most that the simulator is asked for at once.
 _RELAXED_SHARE = 0.05  # Of the distance from the best value: the SD of `Likelihood.for_search`.
 # The parameters of any one call may hide a dependence between rows, so the probe recurs, ever more rarely.
 _PROBED_CALLS = frozenset({1, 2, *(8**power for power in range(1, 8))})
-
-
-def _names(argument: str, given: str | Iterable[Hashable]) -> Names:
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if given is None or len(set(names)) < len(names):
-        raise ValueError(
-            f"{argument} must be the name of a column or a list of different names, got {given!r}."
-        )
-    return names
-
-
-def _tolerances(
-    tolerance: Tolerance | Mapping[str, Tolerance] | None, response: Names
-) -> dict[Hashable, Tolerance] | Literal["auto"]:
-    if tolerance is None:
-        return {}
-    if not isinstance(tolerance, Mapping):
-        if tolerance == "auto":
-            return "auto"
-        if len(response) > 1:
-            raise ValueError(
-                f"tolerance={tolerance!r} does not say which of the responses {response} are continuous. "
-                f"Pass 'auto' or a dictionary, such as {{{response[-1]!r}: {tolerance!r}}}."
-            )
-    by_name = tolerance if isinstance(tolerance, Mapping) else {response[0]: tolerance}
-    if unknown := [name for name in by_name if name not in response]:
-        raise ValueError(f"tolerance names {_checks.listing(unknown)}, but the responses are {response}.")
-    return {
-        name: "auto" if value == "auto" else _checks.positive("tolerance", value, finite=True)
-        for name, value in by_name.items()
-    }
-
-
-def _require_three_arguments(simulate: Simulator) -> None:
-    try:
-        inspect.signature(simulate).bind(None, None, None)
-    except TypeError:
-        raise TypeError(
-            f"simulate must take (p, rows, rng), got a function of {inspect.signature(simulate)}. Draw all "
-            "its random numbers from rng, so that a seed fixes them and parallel workers get different ones."
-        ) from None
 
 
 class Likelihood(NoiseSource):
@@ -124,12 +82,12 @@ class Likelihood(NoiseSource):
         self.simulate = _checks.function("simulate", simulate)
         self._takes_rng = takes_rng(simulate)
         if not self._takes_rng:
-            _require_three_arguments(simulate)
+            _arguments.require_three_arguments(simulate)
         self.sd = _checks.positive("sd", sd, finite=True)
         self.max_iter = _checks.count("max_iter", max_iter)
-        names = _names("response", response)
-        inputs = None if design is None else _names("design", design)
-        self._roles = Roles(names, inputs, _tolerances(tolerance, names))
+        names = _arguments.column_names("response", response)
+        inputs = None if design is None else _arguments.column_names("design", design)
+        self._roles = Roles(names, inputs, _arguments.tolerances(tolerance, names))
         if not names:
             raise ValueError("response must name at least one column, got none.")
         if both := [name for name in inputs or () if name in names]:

@@ -7,7 +7,7 @@ gets ``ask``, ``tell``, the budget, failures, workers and checkpoints in return.
 from gpcore.blackbox.bounds import Box
 from gpcore.blackbox.journal import CheckpointError
 from gpcore.blackbox.log import EvaluationLog, Evaluations, FunctionLogger
-from gpcore.blackbox.run import AskTellEngine, Limits, Run
+from gpcore.blackbox.run import AskTellEngine, Limits, RunState
 from gpcore.blackbox.solver import Solver, new_run
 from gpcore.blackbox.storage import FileFormatError
 from gpcore.blackbox.target import Target
@@ -21,7 +21,7 @@ __all__ = [
     "FileFormatError",
     "FunctionLogger",
     "Limits",
-    "Run",
+    "RunState",
     "Solver",
     "Target",
     "new_run",

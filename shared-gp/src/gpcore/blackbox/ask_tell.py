@@ -16,7 +16,7 @@ from gpcore.blackbox.bounds import as_floats
 from gpcore.blackbox.checkpoint import Checkpoint
 from gpcore.blackbox.log import Evaluations
 from gpcore.blackbox.replicates import Change
-from gpcore.blackbox.run import EngineT, Limits, Run, uninterrupted
+from gpcore.blackbox.run import EngineT, Limits, RunState, uninterrupted
 from gpcore.blackbox.storage import Saveable
 from gpcore.blackbox.target import Outcome, Target, read_outcomes, show
 from gpcore.checks import whole_number
@@ -39,7 +39,7 @@ class AskTell(Saveable, ABC, Generic[EngineT]):
     def __init__(
         self,
         target: Target,
-        run: Run[EngineT],
+        run: RunState[EngineT],
         limits: Limits,
         logger: logging.Logger,
         *,

@@ -16,7 +16,7 @@ import numpy as np
 from gpcore.blackbox import storage
 from gpcore.blackbox.journal import CheckpointError, Journal
 from gpcore.blackbox.log import EvaluationLog
-from gpcore.blackbox.run import EngineT, PackedRun, Run, pack_run
+from gpcore.blackbox.run import EngineT, PackedRun, RunState, pack_run
 from gpcore.blackbox.target import Outcome
 from gpcore.types import Array
 
@@ -81,11 +81,11 @@ class Checkpoint:
     kind: str
     problem: Mapping[str, object]
 
-    def write_snapshot(self, run: Run[EngineT]) -> None:
+    def write_snapshot(self, run: RunState[EngineT]) -> None:
         data = storage.dumps(f"{self.kind} checkpoint", {"problem": dict(self.problem), "run": pack_run(run)})
         self.journal.append({"snapshot": base64.b64encode(data).decode()})
 
-    def write_evaluation(self, run: Run[EngineT], row: int, outcome: Outcome) -> None:
+    def write_evaluation(self, run: RunState[EngineT], row: int, outcome: Outcome) -> None:
         entry = Entry(row, run.log.X[row].tolist(), outcome.y, outcome.sd, outcome.seconds, run.n_workers)
         self.journal.append(astuple(entry))
 

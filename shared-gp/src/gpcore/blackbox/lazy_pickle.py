@@ -50,15 +50,6 @@ def lazily_pickled(value: object) -> LazyPickle | None:
         return LazyPickle(describe(value))
 
 
-def picklable(value: object) -> object:
-    """Return the value itself if plain ``pickle`` takes it, or else, as for a lambda, a stand-in."""
-    try:
-        pickle.dumps(value)
-    except Exception:
-        return lazily_pickled(value)
-    return value
-
-
 def unpickled(value: object) -> Any:
     """Return the object that ``value`` stands for."""
     return value.content if isinstance(value, LazyPickle) else value

@@ -30,7 +30,7 @@ EngineT = TypeVar("EngineT", bound=AskTellEngine)
 
 @record("gpcore.Run")
 @dataclass(eq=False)
-class Run(Generic[EngineT]):
+class RunState(Generic[EngineT]):
     """All that is needed to go on from any point."""
 
     engine: EngineT
@@ -54,7 +54,7 @@ class Run(Generic[EngineT]):
         self.engine, self.n_told, self.finished = engine, -1, False
 
 
-PackedRun = Run[Any]
+PackedRun = RunState[Any]
 """A run whose engine is bytes."""
 
 
@@ -63,7 +63,7 @@ def pack_run(run: PackedRun) -> PackedRun:
     return replace(run, engine=storage.dumps("engine", {"engine": run.engine}))
 
 
-def unpack_run(packed: PackedRun, new_engine: Callable[[], EngineT]) -> Run[EngineT]:
+def unpack_run(packed: PackedRun, new_engine: Callable[[], EngineT]) -> RunState[EngineT]:
     """Undo :func:`pack_run`. If this release cannot read the engine, a new one goes on from the log."""
     try:
         return replace(packed, engine=storage.loads(packed.engine, "engine")["engine"])

@@ -11,7 +11,7 @@ from gpcore.blackbox.log import EvaluationLog
 from gpcore.blackbox.parallel import Executor, Task, Workers
 from gpcore.blackbox.remote import Witness, evaluate_afresh, this_process
 from gpcore.blackbox.resuming import Resumable
-from gpcore.blackbox.run import EngineT, Run
+from gpcore.blackbox.run import EngineT, RunState
 from gpcore.blackbox.storage import PathLike
 from gpcore.blackbox.target import Outcome
 
@@ -79,6 +79,6 @@ class Solver(Resumable[EngineT]):
         return witness
 
 
-def new_run(engine: EngineT, log: EvaluationLog, rng: np.random.Generator) -> Run[EngineT]:
+def new_run(engine: EngineT, log: EvaluationLog, rng: np.random.Generator) -> RunState[EngineT]:
     """Return the state before the first step."""
-    return Run(engine, log, entropy=int(rng.integers(2**63)), checks_precomputed=log.n_precomputed > 0)
+    return RunState(engine, log, entropy=int(rng.integers(2**63)), checks_precomputed=log.n_precomputed > 0)

@@ -64,7 +64,7 @@ class Comparison(Stored):
     def _selection(self) -> selection.Selection:
         """For the scores as they are, and then for redraws of their Monte Carlo errors."""
         errors = np.random.default_rng(0).standard_normal(
-            (1 + N_REDRAWS * self.scores_sd.any(), *self.scores.shape)
+            (1 + N_REDRAWS if self.scores_sd.any() else 1, *self.scores.shape)
         )
         errors[0] = 0
         return selection.select(CRITERIA[self.criterion][1] * (self.scores + self.scores_sd * errors))
@@ -124,6 +124,15 @@ class Comparison(Stored):
         """Draw each group's difference from the best model, with 95% Monte Carlo intervals.
 
         With several groups, a bar marks the mean, and the protected exceedance probability is at the right.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The default is a new figure's.
+
+        Returns
+        -------
+        Figure
         """
         figure, (ax,) = plots.panels(ax, 1, size=(5.5, 1.3 + 0.65 * len(self.models)))
         differences, n = self.scores - self.scores[:, :1], len(self.labels)

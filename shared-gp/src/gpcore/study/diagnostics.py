@@ -14,8 +14,6 @@ from gpcore.types import Array
 MAX_LINES = 10
 NEAR_BOUND = {"exact": 0.02, "noisy": 0.05}
 """A bound within this many plausible widths of the estimate is worth an evaluation."""
-BOUND_TOLERANCE = 1e-3
-"""The estimate is on a bound if moving it there costs less log-likelihood than this: 0.05 standard errors."""
 N_BOUND_REPEATS = 12
 FAR_AWAY = 10
 """In plausible widths. A search that ends further out than this has run away."""
@@ -31,7 +29,7 @@ class StudyWarning(UserWarning):
     """Some of a study's results should not be trusted as they stand."""
 
 
-class _Doubted(Protocol):
+class _Diagnosed(Protocol):
     label: Label
     error: str | None
     warnings: tuple[str, ...]
@@ -45,7 +43,7 @@ def warn(lines: list[str], stacklevel: int = 4) -> None:
         warnings.warn("\n".join(lines), StudyWarning, stacklevel=stacklevel)
 
 
-def diagnostics(results: Iterable[_Doubted]) -> list[str]:
+def diagnostics(results: Iterable[_Diagnosed]) -> list[str]:
     """Return the errors and warnings of some results, each once, with the groups that it concerns."""
     return grouped_notes(
         (result.label, [f"No result. {result.error}"] if result.error else result.warnings)
@@ -75,49 +73,6 @@ def fault_warnings(runs: Sequence[SolverRun], noun: str) -> list[str]:
     return lines
 
 
-def bounds_reached(job: Job, best: Evaluations) -> tuple[str, ...]:
-    """Return the parameters whose estimate is at a hard bound, or beside one that is just as good."""
-    space, objective, x = job.problem.space, job.objective(), best.X[0]
-    near = space.near_bounds(x, NEAR_BOUND["exact" if job.problem.noise == "exact" else "noisy"])
-    u = space.standardized(x)
-    nearest = np.where(u - space.lower < space.upper - u, space.box.lb, space.box.ub)
-    score = best.y[0] + space.log_prior(x)
-
-    def is_as_good(point: Array) -> bool:
-        with np.errstate(all="ignore"):  # Many a model is singular on its bound.
-            there = objective.estimate(point, N_BOUND_REPEATS)
-        allowance = BOUND_TOLERANCE + 2 * np.hypot(there.sd[0], best.sd[0])
-        return bool(there.y[0] + space.log_prior(point) >= score - allowance)
-
-    return tuple(
-        space.names[i]
-        for i in np.flatnonzero(near)
-        if x[i] == nearest[i] or (not space.integer[i] and is_as_good(_moved(x, i, nearest[i])))
-    )
-
-
-def idle_parameters(job: Job, best: Evaluations) -> tuple[str, ...]:
-    """Return the parameters that change nothing, neither at the estimate nor amid the plausible box.
-
-    The second place matters, since a weight that is estimated as 0 idles the parameters behind it.
-    """
-    space, x = job.problem.space, best.X[0]
-    ends = space.from_unit(np.outer(NEAR_ENDS, np.ones(len(x))))
-
-    def value(point: Array) -> float:  # A new objective for each call gives all of them the same noise.
-        return job.objective(searching=True).evaluate(point)[0]
-
-    def idle_among(indices: Iterable[int], point: Array, here: float) -> list[int]:
-        return [i for i in indices if all(value(_moved(point, i, end[i])) == here for end in ends)]
-
-    idle = idle_among(range(len(x)), x, best.y[0] if job.problem.noise == "exact" else value(x))
-    if idle and len(idle) < len(x):
-        # The shares differ, or two parameters that are alike could cancel.
-        inside = space.from_unit(np.linspace(0.4, 0.7, len(x)))
-        idle = idle_among(idle, inside, value(inside))
-    return tuple(space.names[i] for i in idle)
-
-
 def sign_warning(job: Job, best: Evaluations) -> list[str]:
     """Return a warning if the function is measured to be a loss.
 
@@ -136,7 +91,7 @@ def sign_warning(job: Job, best: Evaluations) -> list[str]:
     for i in np.flatnonzero(~space.periodic):
         low, high = max(space.lower[i], -FAR_AWAY), min(space.upper[i], FAR_AWAY)
         places = np.unique([*(low + np.multiply(NEAR_ENDS, high - low)), 0.25, 0.5, 0.75, u[i]])
-        points = space.unstandardized(np.array([_moved(np.full(len(u), 0.5), i, place) for place in places]))
+        points = space.unstandardized(np.array([moved(np.full(len(u), 0.5), i, place) for place in places]))
         values = objective.evaluate_all(points).y
         if len(values := values[np.isfinite(values)]):
             n_valleys += values.min() < min(values[0], values[-1]) - margin
@@ -148,5 +103,6 @@ def _noise_sd(job: Job, x: Array) -> float:
     return float(job.objective(searching=True).estimate(x, N_BOUND_REPEATS).sd[0] * np.sqrt(N_BOUND_REPEATS))
 
 
-def _moved(x: Array, index: int | np.integer, value: float) -> Array:
+def moved(x: Array, index: int | np.integer, value: float) -> Array:
+    """Return a copy of a point with one entry changed."""
     return np.where(np.arange(len(x)) == index, value, x)

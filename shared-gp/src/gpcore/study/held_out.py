@@ -91,12 +91,22 @@ class HeldOutByGroup(Results[HeldOutT]):
 
     def summary(self) -> "pd.DataFrame":
         """Return ``to_frame()``, with the total and notes on how far to trust it."""
-        notes = [f"The sum over {len(self)} groups is {self.total:.2f}."] * (not math.isnan(self.total))
+        notes = [] if math.isnan(self.total) else [f"The sum over {len(self)} groups is {self.total:.2f}."]
         notes += diagnostics(self.values())
         return report(self.to_frame(), f"{_title(next(iter(self.values())))}, by group", notes)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw each group's score for an average row, with its 95% interval."""
+        """Draw each group's score for an average row, with its 95% interval.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The default is a new figure's.
+
+        Returns
+        -------
+        Figure
+        """
         intervals = [
             (one.total + plots.Z95 * one.se * np.array([0, -1, 1])) / max(len(one.term_of_row), 1)
             for one in self.values()

@@ -115,7 +115,17 @@ class Param:
         return cut_prior(prior, self.lower, self.upper, self.integer)
 
     def wrap(self, value: float | Array) -> Array:
-        """Return what a solver's value, or an array of them, stands for: rounded, or within the period."""
+        """Return what a solver's value stands for: rounded for an integer, and within the period if periodic.
+
+        Parameters
+        ----------
+        value : float or ndarray
+
+        Returns
+        -------
+        ndarray
+            Of the same shape.
+        """
         if self.integer:
             return np.clip(np.rint(value), self.lower, self.upper).astype(int)
         if self.periodic:
@@ -227,15 +237,6 @@ def flattened(p: Mapping[str, float | Mapping[Hashable, float]]) -> dict[str, fl
         by_level: Mapping[Hashable, float] = value if isinstance(value, Mapping) else {(): value}
         flat |= {level_name(name, level): number for level, number in by_level.items()}
     return flat
-
-
-def given_vector(values: Mapping[str, float], space: "Space") -> Array:
-    """Return the free parameters, NaN where there is no value. A plain ``drift`` serves all its levels."""
-    x = np.full(len(space.names), np.nan)
-    for i, (name, param) in enumerate(zip(space.names, space.free, strict=True)):
-        value = values.get(name, values.get(param.name) if isinstance(param, LevelParam) else None)
-        x[i] = value if isinstance(value, numbers.Real) else np.nan
-    return x
 
 
 def nearest_turn(params: Mapping[str, Param], X: Array, centre: Array) -> Array:

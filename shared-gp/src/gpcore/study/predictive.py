@@ -173,10 +173,21 @@ class Prediction(Stored):
         bins: int | None = None,
         ax: "Axes | Sequence[Axes] | None" = None,
     ) -> "Figure":
-        """Draw ``summary``, which takes the same arguments: the data as dots, the simulations as bands.
+        """Draw ``summary``: the data as dots, and the simulations as bands.
 
-        The first condition runs along the x axis. Quantiles, or else the second condition, get colours.
-        Each response and each further condition gets panels, whose Axes may be given as ``ax``.
+        The first condition runs along the x axis. Quantiles, or else the second condition, get colours. Each
+        response and each further condition gets panels.
+
+        Parameters
+        ----------
+        response, by, statistic, level, bins
+            As in ``summary``.
+        ax : sequence of Axes, optional
+            One for each panel.
+
+        Returns
+        -------
+        Figure
         """
         whole_rows = response is None and callable(statistic)
         responses: Sequence[Any] = [None] if whole_rows else by_columns(response) or self.responses

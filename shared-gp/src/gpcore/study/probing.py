@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-import gpcore
+from gpcore._version import __version__
 from gpcore.blackbox.bounds import latin_hypercube
 from gpcore.blackbox.log import Evaluations
 from gpcore.blackbox.remote import Witness, portable
@@ -231,4 +231,4 @@ class Stamp:
 
 
 def _releases() -> str:
-    return f"gpcore {gpcore.__version__}, numpy {np.__version__}"
+    return f"gpcore {__version__}, numpy {np.__version__}"

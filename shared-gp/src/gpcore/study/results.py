@@ -69,12 +69,29 @@ class Stored(Shown, storage.Saveable):
     _kind: ClassVar[str]
 
     def save(self, file: storage.PathLike, overwrite: bool = False) -> None:
-        """Write the results as plain data."""
+        """Write the results as plain data.
+
+        Parameters
+        ----------
+        file : str or path
+        overwrite : bool
+            Whether an existing file may be replaced.
+        """
         storage.save(file, self._kind, {"result": self}, overwrite=overwrite)
 
     @classmethod
     def load(cls: type[SelfT], file: storage.PathLike) -> SelfT:
-        """Return what ``save`` wrote, be it one group's result or many. No code is run."""
+        """Read what ``save`` wrote. No code in the file is run.
+
+        Parameters
+        ----------
+        file : str or path
+
+        Returns
+        -------
+        object
+            One group's result or many, whichever was saved.
+        """
         return storage.load(file, cls._kind)["result"]
 
 
@@ -131,7 +148,18 @@ class Result(Stored):
     def attach(
         self: SelfT, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object = None
     ) -> SelfT:
-        """Give a loaded result its model and data again, for the methods that call the model. Return it."""
+        """Give a loaded result its model and data again, for the methods that call the model.
+
+        Parameters
+        ----------
+        log_likelihood, params, data
+            The same as in the call that made it.
+
+        Returns
+        -------
+        Result
+            This object.
+        """
         _attach([self], log_likelihood, params, data)  # type: ignore[list-item]
         return self
 
@@ -234,7 +262,18 @@ class Results(Stored, Mapping[Label, ResultT], Generic[ResultT]):
     def attach(
         self: SelfT, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object
     ) -> SelfT:
-        """Give loaded results their model and data again, for methods that call the model. Return them."""
+        """Give loaded results their model and data again, for the methods that call the model.
+
+        Parameters
+        ----------
+        log_likelihood, params, data
+            The same as in the call that made them.
+
+        Returns
+        -------
+        Results
+            This object.
+        """
         _attach(list(self.values()), log_likelihood, params, data)  # type: ignore[attr-defined]
         return self
 

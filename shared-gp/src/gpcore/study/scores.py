@@ -53,7 +53,7 @@ def compare_models(
             notes += [f"Model {name!r}: {line}" for line in population.warnings]
         return _ranked(criterion, list(models), (), [None], scores, sds, notes)
 
-    columns = next(iter(first.values())).by or ("group",) * (len(first) > 1)
+    columns = next(iter(first.values())).by or (("group",) if len(first) > 1 else ())
     return _ranked(criterion, list(models), columns, list(first), scores, sds, notes, _paired_terms(grouped))
 
 
@@ -269,7 +269,7 @@ def _label_columns(frame: "pd.DataFrame") -> tuple[Any, ...]:
     kinds = {name: dtype.kind for name, dtype in frame.dtypes.items()}
     text = [name for name, kind in kinds.items() if kind not in "iuf"]
     whole = [name for name, kind in kinds.items() if kind in "iu"]
-    if unsure := text[1:] or whole * ("f" in kinds.values()):
+    if unsure := text[1:] or (whole if "f" in kinds.values() else []):
         raise ValueError(
             f"The column {unsure[0]!r} may hold labels or scores. If labels, name all such columns with by=; "
             "if scores, convert it to floats."

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcore.blackbox import Box, CheckpointError, FunctionLogger, Run, Solver, Target, new_run, storage
+from gpcore.blackbox import Box, CheckpointError, FunctionLogger, RunState, Solver, Target, new_run, storage
 from gpcore.blackbox.bounds import make_box
 from gpcore.blackbox.lazy_pickle import lazily_pickled
 from gpcore.blackbox.parallel import Executor
@@ -118,7 +118,7 @@ class BADS(Solver[Engine]):
         for warning in warnings:
             self.logger.warning(warning)
 
-    def _attach(self, fun: Function | None, run: Run[Engine], *, loaded: bool) -> None:
+    def _attach(self, fun: Function | None, run: RunState[Engine], *, loaded: bool) -> None:
         target = Target(cast(Function, fun), returns_sd=self.options.specify_target_noise)
         super().__init__(target, run, self.options.limits, self.logger, loaded=loaded)
         self.fun, self._may_optimize, self._pause = fun, True, "interrupted"

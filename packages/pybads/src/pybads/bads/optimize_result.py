@@ -2,12 +2,13 @@
 
 import copy
 import math
+import pickle
 from typing import Any, SupportsIndex
 
 import numpy as np
 
 from gpcore.blackbox import EvaluationLog, Evaluations, storage
-from gpcore.blackbox.lazy_pickle import LazyPickle, describe, picklable
+from gpcore.blackbox.lazy_pickle import LazyPickle, describe, lazily_pickled
 from gpcore.floats import sample_sd
 from pybads.engine import Estimate
 
@@ -76,7 +77,7 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         """A file holds only the names of the user's functions, but a pickle holds the functions."""
-        functions = {key: picklable(self[key]) for key in _FUNCTIONS if key in self}
+        functions = {key: _picklable(self[key]) for key in _FUNCTIONS if key in self}
         if type(self) is not OptimizeResult:
             return type(self), (self | functions,)
         return *self._restoring_call(), None, None, iter(functions.items())
@@ -118,6 +119,15 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
         OptimizeResult
         """
         return cls(storage.load(storage.with_default_suffix(file), cls._kind))
+
+
+def _picklable(value: object) -> object:
+    """Return the value itself if plain ``pickle`` takes it, or else, as for a lambda, a stand-in."""
+    try:
+        pickle.dumps(value)
+    except Exception:
+        return lazily_pickled(value)
+    return value
 
 
 def verdict(stop: str, log: EvaluationLog, n_final: int, noisy: bool) -> dict[str, object]:

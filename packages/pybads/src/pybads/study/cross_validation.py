@@ -77,7 +77,17 @@ class CrossValidation(HeldOut):
         return pd.DataFrame(columns, pd.Index(list(self.fits), name="fold", tupleize_cols=False))
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw each fold's log-likelihood per row, for the rows that were held out and for those fitted."""
+        """Draw each fold's log-likelihood per row, for the rows that were held out and for those fitted.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The default is a new figure's.
+
+        Returns
+        -------
+        Figure
+        """
         table, (figure, (ax,)) = self.by_fold(), plots.panels(ax, 1)
         n_fitted = len(self.fold_of_row) - table["n_rows"]
         ax.plot(np.asarray(table["held_out"] / table["n_rows"]), "o", label="Held out")

@@ -14,10 +14,9 @@ from gpcore.checks import whole_number
 from gpcore.records import record
 from gpcore.study import Param, Problem, Study
 from gpcore.study.arguments import make_problems, settings_of, solver_options
-from gpcore.study.diagnostics import bounds_reached, fault_warnings, idle_parameters, sign_warning
+from gpcore.study.diagnostics import fault_warnings, sign_warning
 from gpcore.study.fingerprints import digest
 from gpcore.study.groups import Label, by_columns, listing
-from gpcore.study.observations import NumberOfObservations, count_scored
 from gpcore.study.params import Space
 from gpcore.study.probing import AllowMissing
 from gpcore.study.problem import LogLikelihood, same_values
@@ -25,7 +24,9 @@ from gpcore.study.results import deliver, origin
 from gpcore.study.runner import Job, open_study
 from gpcore.types import Array, Seed
 from pybads.engine import Ending
+from pybads.study.estimate_checks import bounds_reached, idle_parameters
 from pybads.study.guesses import GivenStarts, Guess, guesses_for
+from pybads.study.observations import NumberOfObservations, count_scored
 from pybads.study.results import Fit, Fits
 from pybads.study.starts import (
     Start,

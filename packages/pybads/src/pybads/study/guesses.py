@@ -11,7 +11,7 @@ import numpy as np
 
 from gpcore.study import Problem, tables
 from gpcore.study.groups import Label, group_rows, listing, of_group
-from gpcore.study.params import LevelParam, Space, flat_values, flattened, given_vector, study_names
+from gpcore.study.params import LevelParam, Space, flat_values, flattened, study_names
 from gpcore.study.results import Result, Results
 from gpcore.study.runner import Job
 from gpcore.types import Array
@@ -36,7 +36,9 @@ def guesses_for(
     start: GivenStarts, problems: Sequence[Problem], by: tuple[Label, ...]
 ) -> dict[Label, list[Guess]]:
     """Return each group's guesses, from the argument ``start`` of ``fit``."""
-    sources = [] if start is None else list(start) if isinstance(start, list | tuple) else [start]
+    sources = [] if start is None else [start]
+    if isinstance(start, list | tuple):
+        sources = list(start)
     guesses: dict[Label, list[Guess]] = {problem.label: [] for problem in problems}
     for source in sources:
         by_label = _by_label(source, problems, by)
@@ -96,12 +98,22 @@ def _guess(given: object, problem: Problem) -> list[Guess]:
                 f"start must give {name!r} a finite number{of_group(problem.label)}, got {value!r}."
             )
     x = space.wrap(given_vector(values, space))
-    for i in np.flatnonzero((x < space.box.lb) | (x > space.box.ub)):
+    if (is_outside := (x < space.box.lb) | (x > space.box.ub)).any():
+        i = int(is_outside.argmax())
         raise ValueError(
             f"start gives {space.names[i]!r} the value {x[i]}{of_group(problem.label)}, which is outside "
             f"its bounds, [{space.box.lb[i]}, {space.box.ub[i]}]."
         )
     return [Guess(values)]
+
+
+def given_vector(values: Mapping[str, float], space: Space) -> Array:
+    """Return the free parameters, NaN where there is no value. A plain ``drift`` serves all its levels."""
+    x = np.full(len(space.names), np.nan)
+    for i, (name, param) in enumerate(zip(space.names, space.free, strict=True)):
+        value = values.get(name, values.get(param.name) if isinstance(param, LevelParam) else None)
+        x[i] = value if isinstance(value, numbers.Real) else np.nan
+    return x
 
 
 def _known_names(space: Space) -> set[str]:

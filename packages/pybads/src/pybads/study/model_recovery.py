@@ -15,13 +15,13 @@ from gpcore.study.arguments import settings_of
 from gpcore.study.comparison import CRITERIA
 from gpcore.study.diagnostics import diagnostics, grouped_notes, warn
 from gpcore.study.groups import by_columns, listing, plain_label
-from gpcore.study.observations import NumberOfObservations
 from gpcore.study.results import Stored, deliver, report
 from gpcore.study.runner import open_study
 from gpcore.study.simulation import Responses, Simulator, kept_columns
 from gpcore.study.tables import Table
 from gpcore.types import Array, Seed
 from pybads.study.fitting import Plan
+from pybads.study.observations import NumberOfObservations
 from pybads.study.results import Fits
 from pybads.study.synthetic import DataSet, SimulatedModel, Truths
 
@@ -53,7 +53,18 @@ class ModelRecovery(Stored):
         return self.fits.to_frame()
 
     def confusion(self, criterion: str | None = None) -> "pd.DataFrame":
-        """Return the probability that each model (a column) wins, given the simulated model (a row)."""
+        """Return the probability that each model wins, given the simulated model.
+
+        Parameters
+        ----------
+        criterion : str, optional
+            What picks the winner. The default is the study's own.
+
+        Returns
+        -------
+        DataFrame
+            A row for each simulated model, and a column for each winner.
+        """
         import pandas as pd
 
         wins = [self._wins(model, criterion) for model in self.models]
@@ -64,15 +75,35 @@ class ModelRecovery(Stored):
         return pd.DataFrame(shares, rows, columns)
 
     def inversion(self, criterion: str | None = None) -> "pd.DataFrame":
-        """Return the probability that each model (a row) was simulated, given the winner (a column).
+        """Return the probability that each model was simulated, given the winner.
 
-        All models are taken to be equally likely beforehand. One that never wins has a column of NaN.
+        All models are taken to be equally likely beforehand.
+
+        Parameters
+        ----------
+        criterion : str, optional
+            What picks the winner. The default is the study's own.
+
+        Returns
+        -------
+        DataFrame
+            Laid out as ``confusion``. A model that never wins has a column of NaN.
         """
         confusion = self.confusion(criterion)
         return confusion / confusion.sum(axis=0)
 
     def summary(self, criterion: str | None = None) -> "pd.DataFrame":
-        """Return the confusion matrix, with notes on how far to trust it."""
+        """Return the confusion matrix, with notes on how far to trust it.
+
+        Parameters
+        ----------
+        criterion : str, optional
+            What picks the winner. The default is the study's own.
+
+        Returns
+        -------
+        DataFrame
+        """
         counts = [len(self._wins(model, criterion)) for model in self.models]
         notes = [
             f"A row rests on {min(counts)} data sets or more, so a share's standard error is at most "
@@ -85,7 +116,19 @@ class ModelRecovery(Stored):
         return report(self.confusion(criterion), f"How often each model has the best {name}", notes)
 
     def plot(self, ax: "Sequence[Axes] | None" = None, criterion: str | None = None) -> "Figure":
-        """Draw the confusion matrix beside its inversion. ``ax`` is a pair of Axes."""
+        """Draw the confusion matrix beside its inversion.
+
+        Parameters
+        ----------
+        ax : sequence of Axes, optional
+            One for each of the two.
+        criterion : str, optional
+            What picks the winner. The default is the study's own.
+
+        Returns
+        -------
+        Figure
+        """
         side, names = 2.2 + 0.5 * len(self.models), list(map(plots.plain_text, self.models))
         figure, axes = plots.panels(ax, 2, size=(side, side))
         titles = ("P(best | simulated)", "P(simulated | best)")

@@ -55,7 +55,7 @@ def waterfall(fit: Result, starts: Mapping[Start, bool], ax: "Axes | None") -> "
             ax.errorbar(ranks, gaps, errors, fmt="o", color=colour, markersize=5, label=LEGEND[agrees])
     n_failed = sum(bool(start.error) for start in starts)
     ax.set(
-        xlabel="Start, best first" + f" ({n_failed} failed)" * bool(n_failed),
+        xlabel=f"Start, best first ({n_failed} failed)" if n_failed else "Start, best first",
         xlim=(0.5, len(starts) + 0.5),
     )
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)

@@ -134,7 +134,17 @@ class Profile(Shown):
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw the profile, the level that it must stay above, and the interval. An open end is an arrow."""
+        """Draw the profile, the level that it must stay above, and the interval. An open end is an arrow.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The default is a new figure's.
+
+        Returns
+        -------
+        Figure
+        """
         figure, (ax,) = plots.panels(ax, 1)
         drawn = self._worth_drawing()
         values, heights = self.values[drawn], self.scores[drawn] - self.peak
@@ -238,7 +248,17 @@ class Intervals(Stored):
         )
 
     def plot(self, ax: "plots.Panels" = None) -> "Figure":
-        """Draw a panel for each parameter: the groups' intervals or, for one group, the profile."""
+        """Draw a panel for each parameter: the groups' intervals or, for one group, the profile.
+
+        Parameters
+        ----------
+        ax : sequence of Axes, optional
+            One for each parameter.
+
+        Returns
+        -------
+        Figure
+        """
         if len(self._labels) == 1:
             figure, axes = plots.panels(ax, len(self.profiles))
             for profile, panel in zip(self.profiles, axes, strict=True):

@@ -72,10 +72,17 @@ class Recovery(Stored):
     def summary(self, level: float = 0.95) -> "pd.DataFrame":
         """Return how well each parameter is recovered.
 
-        The columns are the bias with its standard error, the RMS error, the linear and the rank correlation
-        with the truth, and ``coverage``: the share of Wald intervals at ``level`` that hold the truth. That
-        is among the ``n_intervals`` fits whose standard error is sound. With ``log=True``, the correlation
-        is that of the logarithms.
+        Parameters
+        ----------
+        level : float
+            The confidence level of the Wald intervals.
+
+        Returns
+        -------
+        DataFrame
+            The bias with its standard error, the RMS error, the linear and the rank correlation with the
+            truth, and ``coverage``: the share of intervals that hold the truth, among the ``n_intervals``
+            fits whose standard error is sound. With ``log=True``, the correlation is that of the logarithms.
         """
         import pandas as pd
 
@@ -108,7 +115,17 @@ class Recovery(Stored):
         )
 
     def plot(self, ax: "Sequence[Axes] | None" = None) -> "Figure":
-        """Draw estimates against true values, in a panel for each parameter. ``ax`` holds their Axes."""
+        """Draw estimates against true values.
+
+        Parameters
+        ----------
+        ax : sequence of Axes, optional
+            One for each parameter.
+
+        Returns
+        -------
+        Figure
+        """
         figure, axes = plots.panels(ax, len(self.names), size=(2.8, 2.9))
         pairs = np.stack([self.truths, self.estimates]).transpose(2, 0, 1)
         for panel, name, pair, r in zip(axes, self.names, pairs, self.summary()["correlation"], strict=True):

@@ -163,7 +163,17 @@ class Fit(Predicts, Measurable, Maximum):
         return sum(start.func_count for start in self.starts)
 
     def agrees(self, start: Start) -> bool:
-        """Return whether one of ``starts`` reached the best value."""
+        """Return whether a start reached the best value.
+
+        Parameters
+        ----------
+        start : Start
+            One of ``starts``.
+
+        Returns
+        -------
+        bool
+        """
         best = self.starts[0]
         allowance = AGREEMENT[self.noise == "exact"] + 2 * math.hypot(start.score_sd, best.score_sd)
         return not (self.error or start.error) and start.score >= best.score - allowance
@@ -230,7 +240,17 @@ class Fit(Predicts, Measurable, Maximum):
         return x
 
     def plot(self, ax: shared_plots.Panels = None) -> "Figure":
-        """Draw ``plot_convergence`` beside ``plot_starts``. ``ax`` is a pair of Axes."""
+        """Draw ``plot_convergence`` beside ``plot_starts``.
+
+        Parameters
+        ----------
+        ax : sequence of Axes, optional
+            One for each of the two.
+
+        Returns
+        -------
+        Figure
+        """
         figure, (left, right) = shared_plots.panels(ax, 2)
         self.plot_convergence(left)
         self.plot_starts(right)
@@ -239,24 +259,44 @@ class Fit(Predicts, Measurable, Maximum):
         return figure
 
     def plot_convergence(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw each start's distance from the best value against its evaluations."""
+        """Draw each start's distance from the best value against its evaluations.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The default is a new figure's.
+
+        Returns
+        -------
+        Figure
+        """
         return plots.convergence(self, {start: self.agrees(start) for start in self.starts}, ax)
 
     def plot_starts(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw the waterfall: each start's final distance from the best value, in order."""
+        """Draw the waterfall: each start's final distance from the best value, in order.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The default is a new figure's.
+
+        Returns
+        -------
+        Figure
+        """
         return plots.waterfall(self, {start: self.agrees(start) for start in self.starts}, ax)
 
     def _parameter_draws(self, n: int, rng: np.random.Generator) -> Array:
         return np.tile(self.x, (n, 1))
 
     def _notes(self) -> list[str]:
-        error = f" +/- {self.log_likelihood_sd:.2f}" * (self.noise != "exact")
+        error = "" if self.noise == "exact" else f" +/- {self.log_likelihood_sd:.2f}"
         bic = f", BIC {self.bic:.2f} (n = {self.n_obs})" if self.n_obs else ""
         return [
             f"Log-likelihood {round(self.log_likelihood, 2) + 0:.2f}{error}, AIC {self.aic:.2f}{bic}.",
             f"{self.n_agree} of {len(self.starts)} starts agree on the best value.",
             what_starts_show(self.starts, list(map(self.agrees, self.starts))),
-            *[_ALONE] * (self.n_agree == 1 < len(self.starts)),
+            *([_ALONE] if self.n_agree == 1 and len(self.starts) > 1 else []),
             f"On a bound: {', '.join(self.on_bound)}." if self.on_bound else "No parameter is on a bound.",
             *(self.curvature.notes(self.names) if self.curvature else []),
             *_error_notes([self]),

@@ -14,12 +14,13 @@ from gpcore.study.arguments import make_problems, spaces_of
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import Label, by_columns, listing, plain_label
 from gpcore.study.levels import levels_in
-from gpcore.study.params import LevelParam, Space, flat_values, flattened, given_vector, named
+from gpcore.study.params import LevelParam, Space, flat_values, flattened, named
 from gpcore.study.problem import LogLikelihood
 from gpcore.study.results import Result, Results, succeeded
 from gpcore.study.runner import Job
 from gpcore.study.simulation import Simulator
 from gpcore.study.tables import Table
+from pybads.study.guesses import given_vector
 
 Truths: TypeAlias = Any
 """Fits, posteriors, a population, a table, a dict, a list of dicts, or ``None``."""

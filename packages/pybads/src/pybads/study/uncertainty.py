@@ -66,7 +66,14 @@ class Measurable(Stored):
         return list(as_groups(self).values())
 
     def save(self, file: PathLike, overwrite: bool = False) -> None:
-        """Write the results as plain data, with the standard errors if they are known or quick to measure."""
+        """Write the results as plain data, with the standard errors if they are known or quick to measure.
+
+        Parameters
+        ----------
+        file : str or path
+        overwrite : bool
+            Whether an existing file may be replaced.
+        """
         if isinstance(file, str | os.PathLike):  # Pickling saves to memory, and must not call the model.
             add_curvatures_here(self._fits, only_if_quick=True)
         super().save(file, overwrite)

@@ -1,8 +1,8 @@
 """A short climb from a far point, to learn whether it leads to a known mode or to a new one.
 
 It is a quasi-Newton ascent on finite differences, whose first guess at the shape of any mode is that of the
-known one. After each step it evaluates halfway home. If no valley lies there, the climb ends at once, so a
-posterior with one mode pays for about one gradient.
+known one. After each step it evaluates halfway to the nearest known mode, its *home*. If no valley lies
+there, the climb ends at once, so a posterior with one mode pays for about one gradient.
 """
 
 from dataclasses import dataclass, replace

@@ -6,6 +6,7 @@ its mirror images and for other modes, and fresh draws then confirm it. Each fur
 surrogate and its own iterations.
 """
 
+import math
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
@@ -32,6 +33,11 @@ _SEARCH_AFTER = 30  # Evaluations a variable. A run that takes longer may be tor
 _LEAST_BATCH = 3  # Smaller batches cost time and save no evaluations.
 _BATCH_DIVISOR = 14  # A later batch adds this fraction of the evaluations so far.
 _NOISE_TEST_AFTER = 10  # Evaluations a variable. An easy, exact target has finished by then.
+
+
+def _rounded_up(n_points: int, n_workers: int) -> int:
+    """Return the least multiple of ``n_workers`` that holds the points, so that no worker idles."""
+    return math.ceil(n_points / n_workers) * n_workers
 
 
 @record("pyvbmc.Engine")
@@ -265,7 +271,7 @@ class VBMCEngine:
         n_own = len(np.setdiff1d(np.arange(self.n_precomputed, len(log)), [*unused, *self.unused]))
         usual = max(_LEAST_BATCH, 2 + log.U.shape[1] // 2, n_own // _BATCH_DIVISOR)
         size = self.settings.fun_evals_per_iter or usual
-        return min(size + -size % n_workers, n_left)
+        return min(_rounded_up(size, n_workers), n_left)
 
     def _next_batch(self, mixture: GaussianMixture, n_workers: int, n_left: int) -> Array:
         """Return any draws that are due to confirm the posterior, then points chosen to improve it."""
@@ -275,7 +281,7 @@ class VBMCEngine:
             n_lacking = max(n_to_confirm(self.settings) - last.n_confirmed, 0)
             n_draws = min(n_lacking, size if last.r_index < 1 else size // 2)
             if last.r_index < 1 and n_draws and self.settings.fun_evals_per_iter is None:
-                size = n_draws = min(n_draws + -n_draws % n_workers, size)  # Nothing else is lacking.
+                size = n_draws = min(_rounded_up(n_draws, n_workers), size)  # Nothing else is lacking.
         batch = draws_to_confirm(density, mixture, n_draws, self.rng) if n_draws else log.U[:0]
         self.n_draws = len(batch)
         if len(batch) == size:

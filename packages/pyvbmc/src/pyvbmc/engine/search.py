@@ -26,6 +26,7 @@ _GOOD_LOG_ODDS = 3.0  # A likelier one is tested however few climbs are allowed.
 _MAX_GOOD_GUESSES = 12
 _REFUTING_SDS = 8.0  # Far from its points the surrogate is overconfident, but not by this much.
 _N_CHECKS = {False: 2, True: 10}  # Further images that must agree, for an exact and for a noisy target.
+_MAX_SCORE, _MAX_MEAN_SCORE = 4, 3.5  # Standard errors by which each image, and their mean, may differ.
 _ROUNDING = 0.02  # Images whose values differ by less count as equal.
 _LEAST_EXCESS = 1.3  # A point that the known mode puts less than this many times too deep is explained.
 
@@ -161,7 +162,9 @@ class Search:
         centres = np.array([mode.mixture.moments()[0] for mode in known.modes])
         homes = np.vstack([centres, *(symmetry(centres) for symmetry in self.symmetries)])
         noise_sd = known.surrogate.noise_sd if known.surrogate.is_noisy else 0.0
-        return Goal(known.top, homes, local_covariance(known.modes[0]), noise_sd, 1 + (self.n_climbs > 1))
+        return Goal(
+            known.top, homes, local_covariance(known.modes[0]), noise_sd, 2 if self.n_climbs > 1 else 1
+        )
 
     def _next_climb(self, known: Known) -> Climb | None:
         row = None
@@ -265,4 +268,8 @@ def _agree(surrogate: Surrogate, originals: Array, images: Evaluations) -> bool:
     mean, variance = surrogate.predict(originals)
     noise_var = np.nan_to_num(images.sd) ** 2 + surrogate.data.common_var(surrogate.hyper)
     scores = (np.maximum(images.y, -1e100) - mean) / np.sqrt(variance + noise_var + (_ROUNDING / 4) ** 2)
-    return bool(len(scores) and np.abs(scores).max() < 4 and abs(scores.sum()) < 3.5 * np.sqrt(len(scores)))
+    if not len(scores):
+        return False
+    return bool(
+        np.abs(scores).max() < _MAX_SCORE and abs(scores.sum()) < _MAX_MEAN_SCORE * np.sqrt(len(scores))
+    )

@@ -18,8 +18,8 @@ from pyvbmc.engine.training_set import bulk_depth, depths
 from pyvbmc.mixture import GaussianMixture
 
 MAX_IMAGES = 128  # Five components of a mixture model have 120 orders.
-_GAP_IN_WIDTHS = 1.5
-_MAX_CLUSTERED = 500
+_GAP_IN_WIDTHS = 1.5  # High points this many of a cluster's widths away from it form another cluster.
+_MAX_CLUSTERED = 500  # Only this many of the highest points are clustered, since the cost is quadratic.
 
 
 @record("pyvbmc.Symmetry")

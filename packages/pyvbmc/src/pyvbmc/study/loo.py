@@ -77,7 +77,17 @@ class LeaveOneOut(HeldOut):
         return _k_limit(self.draws)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw each row's Pareto k. The rows above the line sway the posterior too much to be scored."""
+        """Draw each row's Pareto k. The rows above the line sway the posterior too much to be scored.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            The default is a new figure's.
+
+        Returns
+        -------
+        Figure
+        """
         figure, (ax,) = plots.panels(ax, 1)
         ax.plot(self.pareto_k, "o", markersize=3)
         ax.axhline(self.k_limit, **plots.GUIDE)

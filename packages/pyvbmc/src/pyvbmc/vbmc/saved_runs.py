@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpcore.blackbox import Box, EvaluationLog, Run, storage
+from gpcore.blackbox import Box, EvaluationLog, RunState, storage
 from gpcore.blackbox.lazy_pickle import LazyPickle
 from gpcore.types import Array
 from pyvbmc.pickles import plain
@@ -69,7 +69,9 @@ def _from_release_1_5(data: bytes) -> storage.Content:
         "values_include_prior": traces.get("log_likelihood") is not None,
         "rng": vp.rng,
         "result": (vp, _results(vp, old["iteration"] + 1, log)) if vp.stats else None,
-        "run": Run(engine=b"", log=log, entropy=0),  # With no engine to read, a new one starts from the log.
+        "run": RunState(
+            engine=b"", log=log, entropy=0
+        ),  # With no engine to read, a new one starts from the log.
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpcore.blackbox import Evaluations, FunctionLogger, Run, Solver, Target
+from gpcore.blackbox import Evaluations, FunctionLogger, RunState, Solver, Target
 from gpcore.blackbox.lazy_pickle import describe
 from gpcore.blackbox.target import show
 from gpcore.linalg import single_blas_thread
@@ -43,7 +43,7 @@ class Session(Solver[VBMCEngine]):
         log_prior: LogPrior,
         problem: Setup,
         options: Options,
-        run: Run[VBMCEngine],
+        run: RunState[VBMCEngine],
         *,
         loaded: bool = False,
     ) -> None:

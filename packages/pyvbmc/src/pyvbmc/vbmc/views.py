@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcore.blackbox import Run
+from gpcore.blackbox import RunState
 from gpcore.blackbox.log import history_column
 from gpcore.types import Array
 from pyvbmc._version import __version__
@@ -117,7 +117,7 @@ def final_stats(outcome: Solution, transformer: ParameterTransformer, noise: Noi
     }
 
 
-def run_results(run: Run[VBMCEngine], outcome: Solution, pause: str | None) -> dict[str, object]:
+def run_results(run: RunState[VBMCEngine], outcome: Solution, pause: str | None) -> dict[str, object]:
     """Return the entries of ``results`` that come from the run. ``pause`` says what stopped it early."""
     history, log = run.engine.history, run.log
     return {
