@@ -185,6 +185,10 @@ class Population(Predicts, Results[ShrunkPosterior]):
         ----------
         ax : array of Axes, optional
             One for each free parameter.
+
+        Returns
+        -------
+        Figure
         """
         subjects, names = self.subjects, self.model.names
         before, after = np.full((2, len(subjects), len(names), 3), np.nan)
@@ -204,6 +208,10 @@ class Population(Predicts, Results[ShrunkPosterior]):
             One for each effect.
         level : float
             The probability of the central intervals.
+
+        Returns
+        -------
+        Figure
         """
         check_level(level)
         if not self.model.affected.any():

@@ -98,6 +98,10 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
         ----------
         level : float
             The probability of the intervals. A periodic parameter's is not wrapped, so may pass the bounds.
+
+        Returns
+        -------
+        DataFrame
         """
         columns = dict(zip(STATISTICS, self._statistics(level).T, strict=True))
         title = f"Posterior{of_group(self.label)}, with {100 * level:g}% intervals"
@@ -149,6 +153,10 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
             Values to mark, by the parameters' names.
         **corner_kwargs
             Passed to ``corner.corner``.
+
+        Returns
+        -------
+        Figure
         """
         from pyvbmc.plotting import corner_plot
 
@@ -164,7 +172,20 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
         return corner_plot([draws], [{}], self.names, keywords)
 
     def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> "xr.DataTree":
-        """Return draws of the free parameters as the one chain of an ``xarray.DataTree``, for ArviZ."""
+        """Return draws of the free parameters as one chain for ArviZ.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of draws.
+        seed : int, SeedSequence or Generator, optional
+            By default, the draws go on from the study's seed.
+
+        Returns
+        -------
+        xarray.DataTree
+            Or ``InferenceData``, with ArviZ 0.
+        """
         return to_data_tree(self.sample(n_samples, seed)[self.names].to_numpy(float), self.names)
 
     def _statistics(self, level: float) -> Array:
@@ -210,7 +231,20 @@ class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
         return report(self.to_frame(), "Posterior means and SDs, by group", diagnostics(self.values()))
 
     def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
-        """Return ``n`` draws for each group, indexed by the group and the draw. A failed group is named."""
+        """Return independent draws for each group. A group that failed is named in a warning.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws for each.
+        seed : int, SeedSequence or Generator, optional
+            By default, the draws go on from the study's seed.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by the group and the draw, with a column for each parameter.
+        """
         import pandas as pd
 
         rng, first = None if seed is None else make_rng(seed), next(iter(self.values()))
@@ -220,7 +254,20 @@ class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
         return table[[name for name in study_names(first.parameters) if name in table]]
 
     def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> "xr.DataTree":
-        """Return draws as the one chain of an ``xarray.DataTree``, with an axis for the groups."""
+        """Return draws as one chain for ArviZ, with an axis for the groups.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of draws.
+        seed : int, SeedSequence or Generator, optional
+            By default, the draws go on from the study's seed.
+
+        Returns
+        -------
+        xarray.DataTree
+            Or ``InferenceData``, with ArviZ 0.
+        """
         first, labels, table = next(iter(self.values())), list(succeeded(self)), self.sample(n_samples, seed)
         draws = table.reindex(columns=self.names).to_numpy(float).reshape(len(labels), n_samples, -1)
         axis = "_".join(map(str, first.by)) or "group"
@@ -232,7 +279,19 @@ class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
         )
 
     def plot(self, ax: plots.Panels = None, level: float = 0.95) -> "Figure":
-        """Draw the groups' medians and intervals, in a panel for each parameter. ``ax`` holds their Axes."""
+        """Draw the groups' medians and intervals.
+
+        Parameters
+        ----------
+        ax : sequence of Axes, optional
+            One for each free parameter.
+        level : float
+            The probability of the central intervals.
+
+        Returns
+        -------
+        Figure
+        """
         panels = {name: np.full((len(self), 3), np.nan) for name in self.names}
         for row, one in enumerate(self.values()):
             for name, statistics in zip(one.names, one._statistics(level), strict=True):
