@@ -9,7 +9,7 @@ from testbed.benchmark import report, runs
 from testbed.benchmark.cli import main
 from testbed.benchmark.meter import Meter
 from testbed.benchmark.suites import SUITES
-from testbed.problems.types import Box, Noise
+from testbed.problems.types import Noise, ProblemBox
 
 
 def write_runs(folder, solver, rows):
@@ -67,7 +67,7 @@ def test_gain_is_a_geometric_mean_that_charges_for_failures(tmp_path):
 
 def test_meter_adds_the_noise_that_it_reports():
     noise = Noise(2.0, reported=True, growth=0.03, tilt=9)
-    meter = Meter(lambda x: 100.0, Box.cube(1, 2, 1), noise, seed=0, minimum=0.0)
+    meter = Meter(lambda x: 100.0, ProblemBox.cube(1, 2, 1), noise, seed=0, minimum=0.0)
     values, sds = np.array([meter(np.ones(1)) for _ in range(2000)]).T
     assert sds == pytest.approx(2 * 2 * 3)
     assert values.std() == pytest.approx(12, rel=0.07)

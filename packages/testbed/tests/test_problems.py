@@ -7,7 +7,7 @@ from scipy import integrate, stats
 from pyibs.examples.psycho_model import psycho_neg_logl
 from testbed.benchmark.inferring import score_draws
 from testbed.problems import behaviour, densities, dynamics, models, psychometric, references
-from testbed.problems.types import QUANTILES, Box, Inference, Model
+from testbed.problems.types import QUANTILES, Inference, ProblemBox, ReferenceModel
 
 
 def name_of(build):
@@ -42,15 +42,17 @@ def test_models_are_finite_up_to_their_hard_bounds_and_vectorize(build):
 
 def test_reference_sampler_recovers_a_funnel():
     funnel = densities.funnel(3)
-    found = references.find_posterior(Model(funnel.log_joint, funnel.box, np.zeros(3)), n_draws=40_000)
+    found = references.find_posterior(
+        ReferenceModel(funnel.log_joint, funnel.box, np.zeros(3)), n_draws=40_000
+    )
     assert found["log_evidence"] == pytest.approx(0, abs=0.02)
     np.testing.assert_allclose(found["quantiles"][0], stats.norm(0, 0.75).ppf(QUANTILES), atol=0.05)
 
 
 def test_reference_sampler_accounts_for_bounds():
     marginals = stats.beta([2, 5], [6, 1], scale=[1, 3])
-    box = Box.of((0, 0.1, 0.9, 1), (0, 1, 2.9, 3))
-    model = Model(lambda x: marginals.logpdf(x).sum(-1) + 7, box, np.ones(2))
+    box = ProblemBox.of((0, 0.1, 0.9, 1), (0, 1, 2.9, 3))
+    model = ReferenceModel(lambda x: marginals.logpdf(x).sum(-1) + 7, box, np.ones(2))
     found = references.find_posterior(model, n_draws=40_000)
     assert found["log_evidence"] == pytest.approx(7, abs=0.02)
     np.testing.assert_allclose(found["mean"], marginals.mean(), atol=0.02)
@@ -75,7 +77,7 @@ def test_psychometric_answers_agree_with_importance_sampling():
     assert data.log_likelihood(exact.mean) == pytest.approx(
         -psycho_neg_logl(exact.mean, data.stimuli, data.responses)
     )
-    found = references.find_posterior(Model(exact.log_joint, exact.box, exact.mean), n_draws=40_000)
+    found = references.find_posterior(ReferenceModel(exact.log_joint, exact.box, exact.mean), n_draws=40_000)
     assert found["log_evidence"] == pytest.approx(exact.log_evidence, abs=0.02)
     np.testing.assert_allclose(found["quantiles"], exact.quantiles, atol=0.015)
 
@@ -83,7 +85,7 @@ def test_psychometric_answers_agree_with_importance_sampling():
 def test_scores_of_a_shifted_gaussian():
     """Between unit Gaussians d apart, the total variation is 2 Phi(d / 2) - 1 and each KL is d**2 / 2."""
     quantiles = np.tile(stats.norm.ppf(QUANTILES), (2, 1))
-    problem = Inference(None, Box.cube(2, np.inf, 1), 0.0, np.zeros(2), np.eye(2), quantiles)
+    problem = Inference(None, ProblemBox.cube(2, np.inf, 1), 0.0, np.zeros(2), np.eye(2), quantiles)
     scores = score_draws(problem, np.random.default_rng(0).normal([1, 0], 1, (200_000, 2)))
     assert scores["mmtv"] == pytest.approx(stats.norm.cdf(0.5) - 0.5, abs=0.01)
     assert scores["gskl"] == pytest.approx(0.5, abs=0.02)

@@ -25,9 +25,10 @@ from gpcore.study.runner import Job, open_study
 from gpcore.types import Array, Seed
 from pybads.engine import Ending
 from pybads.study.estimate_checks import bounds_reached, idle_parameters
+from pybads.study.fits import Fits
 from pybads.study.guesses import GivenStarts, Guess, guesses_for
 from pybads.study.observations import NumberOfObservations, count_scored
-from pybads.study.results import Fit, Fits
+from pybads.study.results import Fit
 from pybads.study.starts import (
     Start,
     endings_of,

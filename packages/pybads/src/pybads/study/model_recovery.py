@@ -20,9 +20,9 @@ from gpcore.study.runner import open_study
 from gpcore.study.simulation import Responses, Simulator, kept_columns
 from gpcore.study.tables import Table
 from gpcore.types import Array, Seed
+from pybads.study.fits import Fits
 from pybads.study.fitting import Plan
 from pybads.study.observations import NumberOfObservations
-from pybads.study.results import Fits
 from pybads.study.synthetic import DataSet, SimulatedModel, Truths
 
 if TYPE_CHECKING:

@@ -21,8 +21,9 @@ from gpcore.study.runner import open_study
 from gpcore.study.simulation import Responses, Simulate, Simulator
 from gpcore.study.tables import Table
 from gpcore.types import Array, Seed
+from pybads.study.fits import Fits
 from pybads.study.fitting import Plan
-from pybads.study.results import Fit, Fits
+from pybads.study.results import Fit
 from pybads.study.synthetic import SimulatedModel, Truths
 from pybads.study.uncertainty import add_curvatures
 

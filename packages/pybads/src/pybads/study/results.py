@@ -1,4 +1,4 @@
-"""What ``fit`` returns."""
+"""What ``fit`` returns for one group."""
 
 import math
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from scipy.special import ndtri
 from gpcore.records import record
 from gpcore.study import plots as shared_plots
 from gpcore.study.arguments import check_level
-from gpcore.study.diagnostics import diagnostics, grouped_notes
-from gpcore.study.groups import Label, listing, of_group
+from gpcore.study.diagnostics import diagnostics
+from gpcore.study.groups import Label, of_group
 from gpcore.study.params import flat_values, nested, study_names
 from gpcore.study.prediction import Predicts
-from gpcore.study.results import Results, label_columns, report, unique_columns
+from gpcore.study.results import report
 from gpcore.types import Array, Seed
 from pybads.study import plots
 from pybads.study.curvature import INTEGER, ON_BOUND
@@ -31,9 +31,7 @@ if TYPE_CHECKING:
 
 AGREEMENT = {True: 0.1, False: 0.5}
 """Starts agree within this many log units, for an exact and a noisy log-likelihood, plus two errors."""
-_ALONE = "Only one start reached the best value, so there may be a better one. Pass a larger n_starts."
-
-
+ALONE = "Only one start reached the best value, so there may be a better one. Pass a larger n_starts."
 _UNMEASURED = "For standard errors, call compute_errors(). A loaded result first needs attach()."
 ROUNDING = 1e-13
 """An estimate within this share of its range from 0 is shown as 0."""
@@ -217,7 +215,7 @@ class Fit(Predicts, Measurable, Maximum):
         notes = [] if self.error else self._notes()
         return report(
             {**numbers, "note": marks},
-            _method(self) + of_group(self.label),
+            method_title(self) + of_group(self.label),
             notes + diagnostics([self]),
             self.names,
             errors=dict.fromkeys(numbers, "standard_error"),
@@ -230,12 +228,9 @@ class Fit(Predicts, Measurable, Maximum):
         for i, name in enumerate(self.names):
             param = self.parameters[name]
             low, high = param.plausible or (param.lower, param.upper)
-            at_zero = (
-                name in self.on_bound and min(param.lower, param.upper, key=lambda b: abs(b - x[i])) == 0
-            )
-            if at_zero or (
-                param.lower <= 0 <= param.upper and abs(x[i]) < ROUNDING * (high - low) < math.inf
-            ):
+            nearest_bound = min(param.lower, param.upper, key=lambda bound: abs(bound - x[i]))
+            is_negligible = param.lower <= 0 <= param.upper and abs(x[i]) < ROUNDING * (high - low) < math.inf
+            if is_negligible or (name in self.on_bound and nearest_bound == 0):
                 x[i] = 0.0
         return x
 
@@ -292,14 +287,15 @@ class Fit(Predicts, Measurable, Maximum):
     def _notes(self) -> list[str]:
         error = "" if self.noise == "exact" else f" +/- {self.log_likelihood_sd:.2f}"
         bic = f", BIC {self.bic:.2f} (n = {self.n_obs})" if self.n_obs else ""
+        rounded = round(self.log_likelihood, 2) + 0  # Adding 0 turns -0 into 0.
         return [
-            f"Log-likelihood {round(self.log_likelihood, 2) + 0:.2f}{error}, AIC {self.aic:.2f}{bic}.",
+            f"Log-likelihood {rounded:.2f}{error}, AIC {self.aic:.2f}{bic}.",
             f"{self.n_agree} of {len(self.starts)} starts agree on the best value.",
             what_starts_show(self.starts, list(map(self.agrees, self.starts))),
-            *([_ALONE] if self.n_agree == 1 and len(self.starts) > 1 else []),
+            *([ALONE] if self.n_agree == 1 and len(self.starts) > 1 else []),
             f"On a bound: {', '.join(self.on_bound)}." if self.on_bound else "No parameter is on a bound.",
             *(self.curvature.notes(self.names) if self.curvature else []),
-            *_error_notes([self]),
+            *error_notes([self]),
             *self._fixed_note(),
         ]
 
@@ -315,89 +311,7 @@ class Fit(Predicts, Measurable, Maximum):
         ]
 
 
-@record("pybads.study.Fits")
-@dataclass(eq=False, repr=False)
-class Fits(Predicts, Measurable, Results[Fit]):
-    """A mapping from each group's label to its :class:`Fit`."""
-
-    _kind: ClassVar[str] = Fit._kind
-
-    @property
-    def standard_errors(self) -> "pd.DataFrame":
-        """A table with a row for each group and a column for each parameter. See ``Fit.standard_errors``."""
-        import pandas as pd
-
-        add_curvatures_here(self._fits)
-        labels = pd.Index(list(self), tupleize_cols=len(self._fits[0].by) > 1).set_names(self._fits[0].by)
-        return pd.DataFrame([fit.standard_errors for fit in self.values()], labels, self.names)
-
-    def summary(self) -> "pd.DataFrame":
-        """Return each group's estimates, standard errors and scores. ``to_frame()`` has more columns."""
-        import pandas as pd
-
-        add_curvatures_here(self._fits, only_if_quick=True)
-        table = pd.DataFrame([unique_columns(self._summary_row(fit)) for fit in self.values()])
-        scores = table.columns[len(self._fits[0].by) + 2 * len(self.names) :]
-        two_decimals = dict.fromkeys(scores, np.full(len(table), 0.1))
-        return report(
-            table,
-            f"{_method(self._fits[0])}, by group",
-            self._notes() + diagnostics(self.values()),
-            errors=two_decimals,
-        )
-
-    def _summary_row(self, fit: Fit) -> list[tuple[Label, object]]:
-        estimates, errors = fit._by_name(fit._tidy_x), fit._by_name(fit._errors)
-        row = label_columns(fit.by, fit.label)
-        for name in self.names:
-            row += [(name, estimates.get(name, math.nan)), (f"{name}_se", errors.get(name, math.nan))]
-        noisy = any(one.noise != "exact" for one in self.values())
-        scores = ["log_likelihood", *(["log_likelihood_sd"] if noisy else []), "aic", "bic"]
-        return row + [(name, getattr(fit, name)) for name in scores]
-
-    def _notes(self) -> list[str]:
-        fits = [fit for fit in self.values() if not fit.error]
-        starts = [start for fit in fits for start in fit.starts]
-        agree = [fit.agrees(start) for fit in fits for start in fit.starts]
-        notes = [
-            f"{sum(agree)} of {len(starts)} starts agree on their group's best value.",
-            what_starts_show(starts, agree),
-        ]
-        if alone := [fit.label for fit in fits if fit.n_agree == 1 < len(fit.starts)]:
-            notes.append(f"{listing(alone)}: {_ALONE}")
-        for name in self.names:
-            if labels := [fit.label for fit in fits if name in fit.on_bound]:
-                notes.append(f"{name} is on a bound for {listing(labels)}.")
-        notes += grouped_notes((fit.label, fit.curvature.notes(fit.names)) for fit in fits if fit.curvature)
-        return [*notes, *_error_notes(fits), *fits[0]._fixed_note()]
-
-    def plot(self, ax: shared_plots.Panels = None, level: float = 0.95) -> "Figure":
-        """Draw each group's estimates with their Wald intervals, and the mean over the groups.
-
-        Parameters
-        ----------
-        ax : sequence of Axes, optional
-            One for each free parameter.
-        level : float
-            The confidence level of the groups' intervals.
-
-        Returns
-        -------
-        Figure
-        """
-        check_level(level)
-        add_curvatures_here(self._fits, only_if_quick=True)
-        columns = {name: np.full((len(self), 3), np.nan) for name in self.names}
-        logarithmic = set()
-        for row, fit in enumerate(self.values()):
-            for name, cells in zip(fit.names, np.column_stack([fit.x, fit._wald_ends(level)]), strict=True):
-                columns[name][row] = cells
-            logarithmic |= {name for name in fit.names if fit.parameters[name].log}
-        caption = f"Estimate, with its {100 * level:g}% interval"
-        return shared_plots.by_group(ax, list(self), columns, caption=caption, logarithmic=logarithmic)
-
-
-def _error_notes(fits: Sequence[Fit]) -> list[str]:
+def error_notes(fits: Sequence[Fit]) -> list[str]:
     """Return what holds for the standard errors as a whole."""
     curvatures = [fit.curvature for fit in fits if fit.curvature]
     notes = [_UNMEASURED] if len(curvatures) < len(fits) else []
@@ -411,5 +325,6 @@ def _error_notes(fits: Sequence[Fit]) -> list[str]:
     return notes
 
 
-def _method(fit: Maximum) -> str:
+def method_title(fit: Maximum) -> str:
+    """Return what a summary calls this kind of fit."""
     return "Maximum a posteriori fit" if fit.use_priors else "Maximum-likelihood fit"

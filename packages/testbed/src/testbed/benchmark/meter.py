@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from testbed.problems.types import Array, Box, Function, Noise
+from testbed.problems.types import Array, Function, Noise, ProblemBox
 
 
 class Meter:
     """Adds a problem's noise, keeps the true values, and tells the solver's time from the target's."""
 
-    def __init__(self, fun: Function, box: Box, noise: Noise, seed: int, minimum: float = np.inf) -> None:
+    def __init__(
+        self, fun: Function, box: ProblemBox, noise: Noise, seed: int, minimum: float = np.inf
+    ) -> None:
         self.fun, self.box, self.noise, self.minimum = fun, box, noise, minimum
         self.rng = np.random.default_rng([seed, 99])
         self.values: list[float] = []
@@ -32,3 +37,21 @@ class Meter:
     def solver_seconds(self) -> float:
         """Return the CPU time spent outside the target since this meter was made."""
         return time.process_time() - self._started - self._target_seconds
+
+
+@dataclass
+class Counted:
+    """A log-likelihood that counts its calls."""
+
+    fun: Callable[..., Any]
+    n_calls: int = 0
+
+    def __call__(self, p: object, data: object) -> Any:
+        self.n_calls += 1
+        return self.fun(p, data)
+
+    def cost_of(self, call: Callable[[], object]) -> str:
+        """Return the evaluations and the seconds that a call takes."""
+        n_before, start = self.n_calls, time.perf_counter()
+        call()
+        return f"{self.n_calls - n_before:,} in {time.perf_counter() - start:.2f} s"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ import numpy as np
 from scipy.special import log_expit, logsumexp, ndtr
 
 from testbed.benchmark.experiments import resident_megabytes
+from testbed.benchmark.meter import Counted
 from testbed.benchmark.protocol import Attempt, Kind, Run, Suite, experiment, mean
 from testbed.problems.types import Array
 
@@ -25,18 +25,6 @@ Values = Mapping[str, float]
 LEVELS = np.linspace(-3, 3, 7)
 LAPSE = 0.1
 KINDS = {"mean": "mu", "spread": "sigma", "difference": "effect"}
-
-
-@dataclass
-class Counted:
-    """A log-likelihood that counts its calls."""
-
-    fun: Callable[[Values, pd.DataFrame], float]
-    calls: int = 0
-
-    def __call__(self, p: Values, data: pd.DataFrame) -> float:
-        self.calls += 1
-        return self.fun(p, data)
 
 
 def _pooled(
@@ -183,10 +171,10 @@ def beside_nuts(attempt: Attempt) -> Run:
     return {
         "error": float(np.sqrt(np.mean(errors**2))),
         "worst_error": float(np.abs(errors).max()),
-        "calls": counted.calls / n,
+        "calls": counted.n_calls / n,
         "nuts_calls": nuts_calls,
         "nuts_calls_in_all_draws": steps,
-        "saving": nuts_calls * n / counted.calls,
+        "saving": nuts_calls * n / counted.n_calls,
         "seconds": seconds,
         "nuts_seconds": nuts_seconds,
     }

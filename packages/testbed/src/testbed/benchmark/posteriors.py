@@ -77,7 +77,7 @@ def _found_both(run: Run) -> bool:
 
 
 @dataclass(frozen=True)
-class Study:
+class GenerativeModel:
     """A model that can draw its own truth from its priors, and data given that."""
 
     priors: dict[str, Any]
@@ -85,7 +85,7 @@ class Study:
     log_likelihood: Callable[..., Any]
 
 
-def _psychometric() -> Study:
+def _psychometric() -> GenerativeModel:
     """Few trials, so that the posterior is skewed and presses against its bounds."""
     stimulus = np.linspace(-3, 3, 40)
 
@@ -96,10 +96,10 @@ def _psychometric() -> Study:
         return float(np.log(np.where(data["right"].to_numpy(), p_right(p), 1 - p_right(p)) + 1e-300).sum())
 
     priors = {"sigma": stats.loguniform(0.2, 5), "bias": stats.norm(0, 1), "lapse": stats.beta(1, 9)}
-    return Study(priors, lambda p, rng: {"right": rng.random(40) < p_right(p)}, log_likelihood)
+    return GenerativeModel(priors, lambda p, rng: {"right": rng.random(40) < p_right(p)}, log_likelihood)
 
 
-def _two_clusters() -> Study:
+def _two_clusters() -> GenerativeModel:
     """The labels can be swapped, and the two modes range from merged to far apart."""
 
     def simulate(p: Values, rng: np.random.Generator) -> dict[str, Array]:
@@ -109,7 +109,9 @@ def _two_clusters() -> Study:
         y = data["y"].to_numpy()
         return float(np.logaddexp(-((y - p["mean_1"]) ** 2) / 2, -((y - p["mean_2"]) ** 2) / 2).sum())
 
-    return Study({"mean_1": stats.uniform(-4, 8), "mean_2": stats.uniform(-4, 8)}, simulate, log_likelihood)
+    return GenerativeModel(
+        {"mean_1": stats.uniform(-4, 8), "mean_2": stats.uniform(-4, 8)}, simulate, log_likelihood
+    )
 
 
 def _observer(p: Values, rows: pd.DataFrame, rng: np.random.Generator) -> Array:
@@ -117,7 +119,7 @@ def _observer(p: Values, rows: pd.DataFrame, rng: np.random.Generator) -> Array:
     return np.where(rng.random(len(rows)) < 0.1, rng.random(len(rows)) < 0.5, seen)
 
 
-def _simulator() -> Study:
+def _simulator() -> GenerativeModel:
     """The likelihood is estimated by inverse binomial sampling."""
     import pandas as pd
 
@@ -128,10 +130,10 @@ def _simulator() -> Study:
         return {"stimulus": stimulus, "right": _observer(p, pd.DataFrame({"stimulus": stimulus}), rng)}
 
     priors = {"sigma": stats.uniform(0.3, 2.7), "bias": stats.norm(0, 0.7)}
-    return Study(priors, simulate, pyibs.Likelihood(_observer, "right"))
+    return GenerativeModel(priors, simulate, pyibs.Likelihood(_observer, "right"))
 
 
-def _calibrate(study: Study, attempt: Attempt) -> Run:
+def _calibrate(study: GenerativeModel, attempt: Attempt) -> Run:
     """Draw a truth from the prior and data from it, and find the truth's rank in each marginal."""
     import pandas as pd
 

@@ -23,7 +23,7 @@ def _figures(kind: Kind, made: Sequence[Run]) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class HeadToHead:
     """Our runs and a peer's, on the problems that both have run."""
 
     kind: Kind
@@ -65,7 +65,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
 
 
-def _gains_table(kind: Kind, comparisons: Mapping[str, Comparison]) -> str:
+def _gains_table(kind: Kind, comparisons: Mapping[str, HeadToHead]) -> str:
     rows = [
         [
             peer,
@@ -83,11 +83,11 @@ def _problems_table(kind: Kind, sides: Mapping[str, Results]) -> str:
     return _table([" / ".join(sides), *kind.costs, "success"], rows)
 
 
-def compare(suite: str, folder: Path, peer_folder: Path) -> dict[str, Comparison]:
+def compare(suite: str, folder: Path, peer_folder: Path) -> dict[str, HeadToHead]:
     """Return a comparison for each peer that has run some of the problems that we have."""
     ours = runs.load(folder, suite, OURS)
     comparisons = {
-        peer: Comparison(SUITES[suite].kind, ours, runs.load(peer_folder, suite, peer))
+        peer: HeadToHead(SUITES[suite].kind, ours, runs.load(peer_folder, suite, peer))
         for peer in SUITES[suite].peers
     }
     return {peer: comparison for peer, comparison in comparisons.items() if comparison.problems}

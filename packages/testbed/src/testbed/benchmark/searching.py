@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from testbed.benchmark.protocol import OURS, Attempt, Kind, Run, median
-from testbed.problems.spaces import Search
+from testbed.problems.spaces import TuningProblem
 
 MODULES = {OURS: "pybads.tuning", "benderopt": "benderopt"}  # Any other solver is an Optuna sampler.
 
@@ -20,7 +20,7 @@ def _suggest(trial: Any, name: str, category: str, search_space: dict[str, Any])
     return trial.suggest_float(name, low, high - (step or 0), step=step, log=category == "loguniform")
 
 
-def _with_optuna(optuna: Any, loss: Callable[..., float], problem: Search, attempt: Attempt) -> None:
+def _with_optuna(optuna: Any, loss: Callable[..., float], problem: TuningProblem, attempt: Attempt) -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=getattr(optuna.samplers, attempt.solver)(seed=attempt.seed))
     study.optimize(
@@ -28,7 +28,7 @@ def _with_optuna(optuna: Any, loss: Callable[..., float], problem: Search, attem
     )
 
 
-def measure(problem: Search, attempt: Attempt, optimizer_type: str = "gp") -> Run:
+def measure(problem: TuningProblem, attempt: Attempt, optimizer_type: str = "gp") -> Run:
     """One search, by a peer or by our `optimizer_type`. The CPU time leaves out that of the loss."""
     losses: list[float] = []
     seconds: list[float] = []

@@ -4,9 +4,6 @@ Run ``python -m testbed.benchmark.uncertainty cost`` or ``... coverage [N_DATASE
 """
 
 import sys
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -17,6 +14,7 @@ import pybads
 from gpcore.study.problem import LogLikelihood
 from gpcore.types import Array
 from pybads import Param
+from testbed.benchmark.meter import Counted
 
 OBSERVER = {"slope": Param(0.05, 50, log=True, by="condition"), "bias": Param(-3, 3)}
 OBSERVER_TRUTH = {"slope[easy]": 3.0, "slope[hard]": 1.0, "bias": 0.3}
@@ -70,24 +68,6 @@ def cascade(p: dict, readings: Array) -> float:
     return float(
         -0.5 * np.sum((readings - cascade_path(p)) ** 2) / p["sd"] ** 2 - readings.size * np.log(p["sd"])
     )
-
-
-@dataclass
-class Counted:
-    """A log-likelihood that counts its calls."""
-
-    fun: LogLikelihood
-    n_calls: int = 0
-
-    def __call__(self, p: dict, data: object) -> object:
-        self.n_calls += 1
-        return self.fun(p, data)
-
-    def cost_of(self, call: Callable[[], object]) -> str:
-        """Return the evaluations and the seconds that a call takes."""
-        n_before, start = self.n_calls, time.perf_counter()
-        call()
-        return f"{self.n_calls - n_before:,} in {time.perf_counter() - start:.2f} s"
 
 
 def cost() -> None:

@@ -12,7 +12,7 @@ from testbed.benchmark.minimizing import EXACT, NOISY, measure
 from testbed.benchmark.protocol import Attempt, Run, Suite
 from testbed.problems import cutest, families, generated
 from testbed.problems.families import Family
-from testbed.problems.types import Array, Box, Minimization, Noise
+from testbed.problems.types import Array, Minimization, Noise, ProblemBox
 
 Draw = Callable[[int], Minimization]  # From a seed to an instance.
 _CLIFF_HEIGHTS = (10.0, 30.0, 100.0, 1000.0)
@@ -49,7 +49,7 @@ def _cliff(first: int, seed: int) -> Minimization:
         return float(z @ z + height * (z @ normal > edge * np.linalg.norm(normal)))
 
     # Where the cliff cuts the centre off, the minimum lies at its foot.
-    return Minimization(fun, Box.cube(D, 10, 3), min(edge, 0) ** 2, Noise(1))
+    return Minimization(fun, ProblemBox.cube(D, 10, 3), min(edge, 0) ** 2, Noise(1))
 
 
 def _by_family(draw: Callable[..., Minimization], chosen: Iterable[Family], first: int) -> dict[str, Draw]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import expit
 
-from testbed.problems.types import Array, Box, Model, columns
+from testbed.problems.types import Array, ProblemBox, ReferenceModel, columns
 
 LAPSE = (0, 0.005, 0.1, 0.3)
 
@@ -14,12 +14,12 @@ def _log_choices(evidence_for_chosen: Array, lapse: Array) -> Array:
     return np.log(lapse / 2 + (1 - lapse) * expit(evidence_for_chosen) + 1e-300).sum(-1)
 
 
-def q_learning() -> Model:
+def q_learning() -> ReferenceModel:
     """A two-armed bandit learner. The rates trade off against the inverse temperature."""
     truth = np.array([0.3, 0.12, 0.08, 7.0, 0.5, 0.03])
     rate = (0, 0.05, 0.7, 1)
     # Rates after a win, after a loss and for the unchosen arm; inverse temperature; stickiness; lapses.
-    box = Box.of(rate, rate, rate, (0.1, 1, 20, 50), (-3, -1, 1, 3), LAPSE)
+    box = ProblemBox.of(rate, rate, rate, (0.1, 1, 20, 50), (-3, -1, 1, 3), LAPSE)
     n_trials, n_blocks, rng = 20, 20, np.random.RandomState(1)
     targets = np.array([1, 0, 0.5])  # Where each of the three rates moves a value.
     payoffs = rng.uniform(0.15, 0.85, (2, n_blocks))
@@ -43,14 +43,14 @@ def q_learning() -> Model:
         evidence = inverse_temperature * np.concatenate(advantages, -1) + stickiness * choices[:-1].ravel()
         return _log_choices(evidence * choices[1:].ravel(), lapse)
 
-    return Model(log_likelihood, box, truth)
+    return ReferenceModel(log_likelihood, box, truth)
 
 
-def prospect() -> Model:
+def prospect() -> ReferenceModel:
     """Accepting or refusing mixed gambles. Curvature and temperature form a curved ridge."""
     truth = np.array([0.8, 1.8, 0.65, 0.9, 0.3, 0.04])
     # Curvature of utility, loss aversion, probability weighting, inverse temperature, bias, lapses.
-    box = Box.of(
+    box = ProblemBox.of(
         (0.1, 0.4, 1.3, 2), (0.2, 0.7, 4, 8), (0.2, 0.4, 1.4, 2), (0.01, 0.1, 3, 6), (-4, -1, 1, 4), LAPSE
     )
     rng = np.random.RandomState(2)
@@ -64,7 +64,7 @@ def prospect() -> Model:
         return inverse_temperature * (gain - aversion * loss) + bias
 
     accepted = rng.rand(300) < truth[5] / 2 + (1 - truth[5]) * expit(evidence(truth))
-    return Model(lambda x: _log_choices(evidence(x) * (2 * accepted - 1), columns(x)[5]), box, truth)
+    return ReferenceModel(lambda x: _log_choices(evidence(x) * (2 * accepted - 1), columns(x)[5]), box, truth)
 
 
 def first_passage_density(t: Array, drift: Array, separation: Array, start: Array) -> Array:
@@ -79,11 +79,11 @@ def first_passage_density(t: Array, drift: Array, separation: Array, start: Arra
     return (t > 0) * standard * np.exp(-drift * separation * start - drift**2 * np.abs(t) / 2) / separation**2
 
 
-def drift_diffusion() -> Model:
+def drift_diffusion() -> ReferenceModel:
     """Choices and times with contaminants. A long delay turns trials into outliers, one by one."""
     truth = np.array([5.0, 0.8, 1.5, 0.56, 0.32, 0.04])
     # Gain and exponent of the drift, boundary separation, starting point, delay, contaminants.
-    box = Box.of(
+    box = ProblemBox.of(
         (0, 1, 10, 20),
         (0.2, 0.5, 1.5, 2.5),
         (0.4, 0.8, 2.5, 4),
@@ -108,4 +108,4 @@ def drift_diffusion() -> Model:
         density = first_passage_density(times - delay, drift, separation, np.where(upper, 1 - start, start))
         return np.log((1 - contaminants) * density + contaminants / (2 * deadline)).sum(-1)
 
-    return Model(log_likelihood, box, truth)
+    return ReferenceModel(log_likelihood, box, truth)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize
 
 from testbed.problems.models import ANSWERS
-from testbed.problems.types import Array, Box, Function, Minimization
+from testbed.problems.types import Array, Function, Minimization, ProblemBox
 
 NAMES = """
     BEALE BIGGS6 BOX3 BOXBODLS BRANIN BRKMCC BROWNAL BROWNDEN BROYDN3DLS CAMEL6 CHENHARK CHNROSNB CLIFF
@@ -34,7 +34,7 @@ _CEILING = 1e30  # Stands in for values that overflow, which not every solver ta
 _N_DESCENTS = 12
 
 
-def _load(name: str) -> tuple[Function, Function, Box]:
+def _load(name: str) -> tuple[Function, Function, ProblemBox]:
     """Return the function, its gradient and its box."""
     from optiprofiler.problem_libs.s2mpj import s2mpj_load
 
@@ -43,7 +43,7 @@ def _load(name: str) -> tuple[Function, Function, Box]:
     reach = np.maximum(np.abs(start), 1)
     lb, ub = np.maximum(problem.xl, start - 10 * reach), np.minimum(problem.xu, start + 10 * reach)
     margin = 0.01 * np.minimum(ub - lb, reach)
-    box = Box(lb, ub, np.maximum(start - reach, lb + margin), np.minimum(start + reach, ub - margin))
+    box = ProblemBox(lb, ub, np.maximum(start - reach, lb + margin), np.minimum(start + reach, ub - margin))
 
     def fun(x: Array) -> float:
         with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.problems.types import Array, Box, Function, Model, log_normal
+from testbed.problems.types import Array, Function, ProblemBox, ReferenceModel, log_normal
 
 
 def _parameters(x: Array) -> list[Any]:
@@ -29,14 +29,14 @@ def integrate(rates: Callable[[Any, Any], tuple[Any, Any]], u: Any, v: Any, dt: 
     return np.fmax(np.fmin(np.array(path).T, 50), -50)
 
 
-def regression(predict: Function, box: Box, truth: Array, seed: int) -> Model:
+def regression(predict: Function, box: ProblemBox, truth: Array, seed: int) -> ReferenceModel:
     """Observe a curve with Gaussian noise, whose SD is the last parameter."""
     curve = predict(truth)
     observed = curve + truth[-1] * np.random.RandomState(seed).randn(curve.size)
-    return Model(lambda x: log_normal(observed, predict(x), x[..., -1:]).sum(-1), box, truth)
+    return ReferenceModel(lambda x: log_normal(observed, predict(x), x[..., -1:]).sum(-1), box, truth)
 
 
-def neuron() -> Model:
+def neuron() -> ReferenceModel:
     """The voltage of a FitzHugh-Nagumo neuron over six spikes, which a fit can match out of step."""
 
     def predict(x: Array) -> Array:
@@ -48,11 +48,11 @@ def neuron() -> Model:
         return integrate(rates, voltage, recovery, 0.18, 300)[..., ::4]
 
     offset, state = (-1.5, -0.8, 0.8, 1.5), (-2, -1.5, 1.5, 2)
-    box = Box.of(offset, (-0.5, 0, 0.9, 1.5), (0.5, 1, 3.5, 4), state, state, (0.05, 0.2, 1, 3))
+    box = ProblemBox.of(offset, (-0.5, 0, 0.9, 1.5), (0.5, 1, 3.5, 4), state, state, (0.05, 0.2, 1, 3))
     return regression(predict, box, np.array([0.25, 0.3, 2.7, -1, 0.8, 0.4]), seed=6)
 
 
-def van_der_pol() -> Model:
+def van_der_pol() -> ReferenceModel:
     """A self-sustained oscillator, observed for three cycles."""
 
     def predict(x: Array) -> Array:
@@ -64,11 +64,13 @@ def van_der_pol() -> Model:
         return integrate(rates, position, speed, 0.15, 120)[..., ::2]
 
     state = (-2.5, -1.5, 1.5, 2.5)
-    box = Box.of((0, 0.2, 1.5, 2), (0.2, 0.6, 2, 3), (0.1, 0.4, 1.5, 2), state, state, (0.05, 0.2, 1, 3))
+    box = ProblemBox.of(
+        (0, 0.2, 1.5, 2), (0.2, 0.6, 2, 3), (0.1, 0.4, 1.5, 2), state, state, (0.05, 0.2, 1, 3)
+    )
     return regression(predict, box, np.array([0.9, 1.15, 0.8, 0.9, -0.6, 0.35]), seed=7)
 
 
-def epidemic() -> Model:
+def epidemic() -> ReferenceModel:
     """Log prevalence in an SIR epidemic. Only the product of seeding and reporting is well known."""
 
     def predict(x: Array) -> Array:
@@ -81,7 +83,7 @@ def epidemic() -> Model:
         infected = integrate(rates, np.e**log_seeded, 1.0, 0.5, 48)[..., 1::2]
         return np.log(np.asarray(reported)[..., None] * infected + 1e-6)
 
-    box = Box.of(
+    box = ProblemBox.of(
         (0.1, 0.4, 1.5, 2.5),
         (0.02, 0.1, 0.7, 1.5),
         (-10, -8, -4, -2),
@@ -91,7 +93,7 @@ def epidemic() -> Model:
     return regression(predict, box, np.array([0.8, 0.35, -6.5, 0.3, 0.3]), seed=8)
 
 
-def drug() -> Model:
+def drug() -> ReferenceModel:
     """Log concentration of an oral dose with saturating elimination: a long, curved posterior."""
 
     def predict(x: Array) -> Array:
@@ -102,5 +104,7 @@ def drug() -> Model:
 
         return np.log(integrate(rates, 0 * dose, dose, 0.25, 64)[..., 1::4] + 0.02)
 
-    box = Box.of((0.1, 0.4, 2.5, 4), (0.1, 0.5, 3, 6), (1, 2, 10, 20), (2, 5, 15, 30), (0.03, 0.08, 0.4, 1))
+    box = ProblemBox.of(
+        (0.1, 0.4, 2.5, 4), (0.1, 0.5, 3, 6), (1, 2, 10, 20), (2, 5, 15, 30), (0.03, 0.08, 0.4, 1)
+    )
     return regression(predict, box, np.array([1.1, 1.4, 4.0, 9.0, 0.15]), seed=9)

@@ -13,16 +13,16 @@ from numpy.random import RandomState
 from scipy.special import expit, ndtr
 
 from testbed.problems.frozen import histogram_model
-from testbed.problems.types import Array, Box, Model, columns, log_normal
+from testbed.problems.types import Array, ProblemBox, ReferenceModel, columns, log_normal
 
 Range = tuple[float, float, float, float]
-Family = Callable[[RandomState], Model]
+Family = Callable[[RandomState], ReferenceModel]
 LAPSE: Range = (0.001, 0.01, 0.15, 0.5)
 RATE: Range = (0.001, 0.05, 0.7, 0.999)
 SHARE: Range = (0.01, 0.1, 0.9, 0.99)
 
 
-def _draw_truth(box: Box, rng: RandomState) -> Array:
+def _draw_truth(box: ProblemBox, rng: RandomState) -> Array:
     """Draw from the plausible box, on a log scale where it spans a decade."""
     logged = (box.plb > 0) & (box.pub >= 10 * box.plb)
     position = rng.rand(len(logged))
@@ -32,20 +32,22 @@ def _draw_truth(box: Box, rng: RandomState) -> Array:
 
 def _curve_fit(
     curve: Callable[..., Array], ranges: list[Range], sd: float, rng: RandomState, truth: Array | None = None
-) -> Model:
+) -> ReferenceModel:
     """Fit a curve under Gaussian errors. Their SD, about `sd`, is the last parameter."""
-    box = Box.of(*ranges, (sd / 10, sd / 2, 5 * sd, 30 * sd))
-    truth = _draw_truth(Box.of(*ranges), rng) if truth is None else truth
+    box = ProblemBox.of(*ranges, (sd / 10, sd / 2, 5 * sd, 30 * sd))
+    truth = _draw_truth(ProblemBox.of(*ranges), rng) if truth is None else truth
     observed = rng.normal(curve(*truth), sd)
 
     def log_likelihood(x: Array) -> Array:
         *parameters, fitted_sd = columns(x)
         return log_normal(observed, curve(*parameters), fitted_sd).sum(-1)
 
-    return Model(log_likelihood, box, np.r_[truth, sd])
+    return ReferenceModel(log_likelihood, box, np.r_[truth, sd])
 
 
-def _choice_fit(chance: Callable[..., Array], box: Box, truth: Array, rng: RandomState) -> Model:
+def _choice_fit(
+    chance: Callable[..., Array], box: ProblemBox, truth: Array, rng: RandomState
+) -> ReferenceModel:
     """Fit the chances of independent binary choices. The last parameter is a lapse rate."""
 
     def with_lapses(x: Array) -> Array:
@@ -58,10 +60,10 @@ def _choice_fit(chance: Callable[..., Array], box: Box, truth: Array, rng: Rando
         p = with_lapses(x)
         return np.log(np.where(chose, p, 1 - p)).sum(-1)
 
-    return Model(log_likelihood, box, truth)
+    return ReferenceModel(log_likelihood, box, truth)
 
 
-def peaks(rng: RandomState) -> Model:
+def peaks(rng: RandomState) -> ReferenceModel:
     """One or two Gaussian or Lorentzian peaks on a baseline."""
     n_peaks, is_gaussian, t = rng.randint(1, 3), rng.rand() < 0.5, np.linspace(0, 10, 80)
 
@@ -75,7 +77,7 @@ def peaks(rng: RandomState) -> Model:
     return _curve_fit(curve, [(-5, -1, 1, 5), *peak * n_peaks], rng.uniform(0.1, 0.4), rng)
 
 
-def mixtures(rng: RandomState) -> Model:
+def mixtures(rng: RandomState) -> ReferenceModel:
     """Two or three overlapping Gaussian clusters."""
     n = rng.randint(2, 4)
     means = np.cumsum(rng.uniform(1.5, 4, n))
@@ -91,11 +93,11 @@ def mixtures(rng: RandomState) -> Model:
             left = left - share
         return np.log(density).sum(-1)
 
-    box = Box.of(*[(-10, -4, 4, 10)] * n, *[(0.4, 0.6, 2.5, 6)] * n, *[SHARE] * (n - 1))
-    return Model(log_likelihood, box, np.r_[means, sds, 1 / np.arange(n, 1, -1)])
+    box = ProblemBox.of(*[(-10, -4, 4, 10)] * n, *[(0.4, 0.6, 2.5, 6)] * n, *[SHARE] * (n - 1))
+    return ReferenceModel(log_likelihood, box, np.r_[means, sds, 1 / np.arange(n, 1, -1)])
 
 
-def _bandit_fit(box: Box, truth: Array, rng: RandomState) -> Model:
+def _bandit_fit(box: ProblemBox, truth: Array, rng: RandomState) -> ReferenceModel:
     """Q-learning on two arms, in 20 blocks of 12 trials. The trials of all blocks advance together."""
     payoffs = rng.rand(12, 20, 2) < rng.uniform(0.1, 0.9, (20, 2))
     signs = np.zeros((12, 20))  # +1 for the first arm, and -1 for the second.
@@ -119,26 +121,26 @@ def _bandit_fit(box: Box, truth: Array, rng: RandomState) -> Model:
         return total.sum(-1)
 
     log_likelihood(truth, simulates=True)
-    return Model(log_likelihood, box, truth)
+    return ReferenceModel(log_likelihood, box, truth)
 
 
-def learning(rng: RandomState) -> Model:
+def learning(rng: RandomState) -> ReferenceModel:
     """Q-learning, with up to three of: a rate for losses, sticky choices, and forgetting."""
     ranges: list[Range] = [RATE, (0.05, 1, 8, 50), LAPSE, RATE, (-4, -0.5, 1, 4), (0, 0.05, 0.5, 1)]
-    box = Box.of(*ranges[: rng.randint(4, 7)])
+    box = ProblemBox.of(*ranges[: rng.randint(4, 7)])
     return _bandit_fit(box, _draw_truth(box, rng), rng)
 
 
-def corners(rng: RandomState) -> Model:
+def corners(rng: RandomState) -> ReferenceModel:
     """Q-learning with a tiny rate and a huge gain, at the end of a ridge far outside the plausible box."""
     ranges: list[Range] = [RATE, (0.05, 1, 10, 200), LAPSE, RATE, (-4, -0.5, 1, 4)]
-    box = Box.of(*ranges[: rng.randint(3, 6)])
+    box = ProblemBox.of(*ranges[: rng.randint(3, 6)])
     truth, rate = _draw_truth(box, rng), 10 ** rng.uniform(-2.3, -1.5)
     truth[:2], truth[3:4] = (rate, rng.uniform(0.4, 0.9) / rate), rate
     return _bandit_fit(box, truth, rng)
 
 
-def kinetics(rng: RandomState) -> Model:
+def kinetics(rng: RandomState) -> ReferenceModel:
     """Log concentrations of a dose that is absorbed, and cleared from one or two compartments."""
     t = np.geomspace(0.1, 24, rng.randint(15, 40))
 
@@ -152,7 +154,7 @@ def kinetics(rng: RandomState) -> Model:
     return _curve_fit(curve, ranges, rng.uniform(0.05, 0.25), rng)
 
 
-def saturation(rng: RandomState) -> Model:
+def saturation(rng: RandomState) -> ReferenceModel:
     """A Hill curve, at doses that may stop short of its plateau."""
     doses = np.repeat(np.geomspace(0.05, 10 ** rng.uniform(0.5, 2), 10), 3)
 
@@ -173,24 +175,24 @@ def _weighted_sum(weights: tuple[Array, ...], predictors: Array) -> Array:
     return np.hstack(weights) @ predictors
 
 
-def collinear(rng: RandomState) -> Model:
+def collinear(rng: RandomState) -> ReferenceModel:
     """A linear regression on nearly collinear predictors."""
     n = rng.randint(3, 10)
     predictors = _predictors(60, n, 10 ** rng.uniform(-1.7, -0.5), rng)
     return _curve_fit(lambda *w: _weighted_sum(w, predictors), [(-20, -2, 2, 20)] * n, 0.5, rng)
 
 
-def logistic(rng: RandomState) -> Model:
+def logistic(rng: RandomState) -> ReferenceModel:
     """A logistic regression with lapses, on correlated predictors."""
     n = rng.randint(3, 9)
     predictors = _predictors(300, n, rng.uniform(0.3, 1), rng)
     weights = rng.randn(n)
     weights[1:] -= weights[1:].mean()  # Otherwise the common factor decides every choice.
-    box = Box.of(*[(-8, -2, 2, 8)] * n, LAPSE)
+    box = ProblemBox.of(*[(-8, -2, 2, 8)] * n, LAPSE)
     return _choice_fit(lambda *w: expit(_weighted_sum(w, predictors)), box, np.r_[weights, 0.03], rng)
 
 
-def on_bounds(rng: RandomState) -> Model:
+def on_bounds(rng: RandomState) -> ReferenceModel:
     """Non-negative amounts of overlapping spectra, about half of which are absent."""
     n = rng.randint(3, 9)
     spectra = np.exp(-(((np.linspace(0, 1, 60) - rng.rand(n, 1)) / rng.uniform(0.1, 0.3, (n, 1))) ** 2))
@@ -198,7 +200,7 @@ def on_bounds(rng: RandomState) -> Model:
     return _curve_fit(lambda *w: _weighted_sum(w, spectra), [(0, 0.3, 3, 10)] * n, 0.2, rng, truth)
 
 
-def gambles(rng: RandomState) -> Model:
+def gambles(rng: RandomState) -> ReferenceModel:
     """Prospect theory, where the utility's curvature trades off against the choices' sensitivity."""
     wins, losses, sure = rng.uniform(1, 30, 200), rng.uniform(0.1, 15, 200), rng.uniform(0.1, 6, 200)
     log_odds = rng.randn(200)
@@ -208,11 +210,13 @@ def gambles(rng: RandomState) -> Model:
         worth = weight * wins**curvature - (1 - weight) * aversion * losses**curvature
         return expit(sensitivity * (worth - sure**curvature))
 
-    box = Box.of((0.1, 0.4, 1.1, 2), (0.05, 0.5, 3, 10), (0.05, 0.4, 1.2, 3), (0.01, 0.2, 3, 30), LAPSE)
+    box = ProblemBox.of(
+        (0.1, 0.4, 1.1, 2), (0.05, 0.5, 3, 10), (0.05, 0.4, 1.2, 3), (0.01, 0.2, 3, 30), LAPSE
+    )
     return _choice_fit(chance, box, _draw_truth(box, rng), rng)
 
 
-def time_series(rng: RandomState) -> Model:
+def time_series(rng: RandomState) -> ReferenceModel:
     """Whittle's likelihood of a sum of autoregressions of order one, seen through white noise."""
     cosines, n = np.cos(np.linspace(0.02, np.pi, 150)), rng.randint(1, 3)
 
@@ -222,7 +226,7 @@ def time_series(rng: RandomState) -> Model:
         return white_sd**2 + sum(sd**2 / (1 - 2 * memory * cosines + memory**2) for sd, memory in pairs)
 
     sd = (0.01, 0.2, 2, 10)
-    box = Box.of(sd, *[sd, (-0.999, -0.5, 0.95, 0.999)] * n)
+    box = ProblemBox.of(sd, *[sd, (-0.999, -0.5, 0.95, 0.999)] * n)
     truth = _draw_truth(box, rng)
     periodogram = rng.exponential(spectrum(truth))
 
@@ -230,10 +234,10 @@ def time_series(rng: RandomState) -> Model:
         power = spectrum(x)
         return -(np.log(power) + periodogram / power).sum(-1)
 
-    return Model(log_likelihood, box, truth)
+    return ReferenceModel(log_likelihood, box, truth)
 
 
-def frozen(rng: RandomState) -> Model:
+def frozen(rng: RandomState) -> ReferenceModel:
     """Binned magnitude estimates, simulated with frozen noise, so that the likelihood is stepped."""
     magnitudes = np.linspace(0.5, 1.5, 3)[:, None]
 
@@ -241,12 +245,12 @@ def frozen(rng: RandomState) -> Model:
         gain, exponent, sd, _ = columns(x)[..., None]
         return gain * magnitudes**exponent * (1 + sd * noise[0])
 
-    box = Box.of((0.2, 0.7, 1.3, 3), (0, 0.4, 1.2, 3), (0.02, 0.15, 0.4, 1), (0.005, 0.01, 0.08, 0.3))
+    box = ProblemBox.of((0.2, 0.7, 1.3, 3), (0, 0.4, 1.2, 3), (0.02, 0.15, 0.4, 1), (0.005, 0.01, 0.08, 0.3))
     truth = _draw_truth(box, rng)
     return histogram_model(simulate, np.linspace(0.6, 1.4, 5), box, truth, seed=rng.randint(2**31))
 
 
-def growth(rng: RandomState) -> Model:
+def growth(rng: RandomState) -> ReferenceModel:
     """Richards' growth curve, whose shape trades off against its rate and its midpoint."""
     t = np.linspace(0, rng.uniform(10, 20), 40)
 
@@ -257,7 +261,7 @@ def growth(rng: RandomState) -> Model:
     return _curve_fit(curve, ranges, rng.uniform(0.1, 0.6), rng)
 
 
-def oscillations(rng: RandomState) -> Model:
+def oscillations(rng: RandomState) -> ReferenceModel:
     """A damped oscillation about a level."""
     t = np.linspace(0, 8, 70)
 
@@ -274,7 +278,7 @@ def oscillations(rng: RandomState) -> Model:
     return _curve_fit(curve, ranges, rng.uniform(0.1, 0.4), rng)
 
 
-def psychometric(rng: RandomState) -> Model:
+def psychometric(rng: RandomState) -> ReferenceModel:
     """Psychometric curves in two to four conditions, with a common lapse rate."""
     n = rng.randint(2, 5)
     stimuli, conditions = rng.uniform(-4, 4, 100 * n), np.repeat(np.eye(n), 100, axis=1)
@@ -283,7 +287,7 @@ def psychometric(rng: RandomState) -> Model:
         bias, sd = _weighted_sum(parameters[:n], conditions), _weighted_sum(parameters[n:], conditions)
         return ndtr((stimuli - bias) / sd)
 
-    box = Box.of(*[(-5, -1.5, 1.5, 5)] * n, *[(0.2, 0.6, 3, 15)] * n, LAPSE)
+    box = ProblemBox.of(*[(-5, -1.5, 1.5, 5)] * n, *[(0.2, 0.6, 3, 15)] * n, LAPSE)
     return _choice_fit(chance, box, _draw_truth(box, rng), rng)
 
 

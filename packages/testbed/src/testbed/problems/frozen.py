@@ -6,13 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from testbed.problems.types import Array, Box, Model, columns
+from testbed.problems.types import Array, ProblemBox, ReferenceModel, columns
 
 N_SIMULATED = 1500
 Simulator = Callable[[Array, Array], Array]  # Parameters and noise to (..., condition, draw) responses.
 
 
-def histogram_model(simulate: Simulator, edges: Array, box: Box, truth: Array, seed: int) -> Model:
+def histogram_model(
+    simulate: Simulator, edges: Array, box: ProblemBox, truth: Array, seed: int
+) -> ReferenceModel:
     """Compare binned responses with the bins' simulated shares. The last parameter is a lapse rate."""
     rng = np.random.RandomState(seed)
 
@@ -28,10 +30,10 @@ def histogram_model(simulate: Simulator, edges: Array, box: Box, truth: Array, s
         shares = (1 - lapse) * count(x, frozen) / N_SIMULATED + lapse / (len(edges) + 1)
         return (observed * np.log(shares)).sum((-1, -2))
 
-    return Model(log_likelihood, box, truth)
+    return ReferenceModel(log_likelihood, box, truth)
 
 
-def frozen_timing() -> Model:
+def frozen_timing() -> ReferenceModel:
     """Reproducing intervals, with a pull towards a remembered one and noise that grows with time."""
     intervals = np.linspace(0.5, 1.1, 5)[:, None]
 
@@ -41,12 +43,12 @@ def frozen_timing() -> Model:
         return ((1 - pull) * measured + pull * remembered) * (1 + motor_sd * noise[1])
 
     sd = (0.01, 0.04, 0.3, 0.6)
-    box = Box.of(sd, sd, (0, 0.1, 0.7, 1), (0.2, 0.5, 1.2, 2), (0.005, 0.01, 0.08, 0.3))
+    box = ProblemBox.of(sd, sd, (0, 0.1, 0.7, 1), (0.2, 0.5, 1.2, 2), (0.005, 0.01, 0.08, 0.3))
     truth = np.array([0.16, 0.08, 0.35, 0.85, 0.01])
     return histogram_model(simulate, np.linspace(0.55, 1.05, 6), box, truth, seed=4)
 
 
-def frozen_race() -> Model:
+def frozen_race() -> ReferenceModel:
     """Two ballistic accumulators. A response is its time, negative where the wrong one won."""
     strengths = np.array([0.2, 0.5, 1.0])[:, None]
 
@@ -58,7 +60,7 @@ def frozen_race() -> Model:
         )
         return np.where(right < wrong, right + delay, -wrong - delay)
 
-    box = Box.of(
+    box = ProblemBox.of(
         (0, 1, 4, 8),
         (0, 0.3, 2.5, 5),
         (0.1, 0.4, 2, 4),

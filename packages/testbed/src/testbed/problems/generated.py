@@ -17,7 +17,7 @@ from scipy import optimize
 from testbed.problems import families
 from testbed.problems.families import Family
 from testbed.problems.models import ANSWERS
-from testbed.problems.types import Array, Box, Function, Minimization, Model
+from testbed.problems.types import Array, Function, Minimization, ProblemBox, ReferenceModel
 
 FIRST_HELD_OUT = 1000  # Instances from this number on are never used for tuning.
 N_STORED, N_STORED_HELD_OUT = 20, 8
@@ -26,7 +26,7 @@ _POPULATION, _N_GENERATIONS, _N_DESCENTS = 50, 120, 8
 _N_SEARCHES = 3  # A stored minimum is the best of this many independent searches.
 
 
-def instance(family: Family, number: int) -> Model:
+def instance(family: Family, number: int) -> ReferenceModel:
     return family(np.random.RandomState([zlib.crc32(family.__name__.encode()), number]))
 
 
@@ -43,14 +43,14 @@ def stored_minima() -> dict[str, float]:
     return json.loads(_PATH.read_text(encoding="utf-8"))
 
 
-def find_minimum(model: Model, seed: int = 0) -> float:
+def find_minimum(model: ReferenceModel, seed: int = 0) -> float:
     """Take the best of descents from the truth, from random starts, and from two evolved populations."""
     rng, box = np.random.default_rng(seed), model.box
     ends = np.array([*box, model.truth])
     logged = box.lb > 0
     ends[:, logged] = np.log(ends[:, logged])
     low, width = ends[0], ends[1] - ends[0]
-    unit = Box(*(ends[:4] - low) / width)
+    unit = ProblemBox(*(ends[:4] - low) / width)
 
     def loss(U: Array) -> Array:
         X = low + width * U

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from testbed.problems.types import Array, Box, Model, columns, log_normal
+from testbed.problems.types import Array, ProblemBox, ReferenceModel, columns, log_normal
 
 
 def _free(low: float, high: float) -> tuple[float, float, float, float]:
     return -np.inf, low, high, np.inf
 
 
-def success_rates() -> Model:
+def success_rates() -> ReferenceModel:
     """Six groups' log odds, drawn around a mean. The centred form makes a funnel."""
     n_trials, rng = 20, np.random.RandomState(17)
     truth = np.r_[0.4, np.log(0.6), rng.normal(0.4, 0.6, 6)]
@@ -23,10 +23,12 @@ def success_rates() -> Model:
         prior = log_normal(mean, 0, 1.5) + log_normal(log_spread, -0.5, 0.7)
         return (groups + log_normal(log_odds, mean, np.exp(log_spread))).sum(-1) + prior[..., 0]
 
-    return Model(log_joint, Box.of(_free(-1.5, 1.5), _free(-1.5, 0.5), *[_free(-2, 2)] * 6), truth)
+    return ReferenceModel(
+        log_joint, ProblemBox.of(_free(-1.5, 1.5), _free(-1.5, 0.5), *[_free(-2, 2)] * 6), truth
+    )
 
 
-def site_counts() -> Model:
+def site_counts() -> ReferenceModel:
     """Poisson counts at eight sites, in non-centred form: the effects shrink as their scale grows."""
     rng = np.random.RandomState(18)
     truth = np.r_[1.5, 0.5, rng.randn(8)]
@@ -39,10 +41,12 @@ def site_counts() -> Model:
         sites = counts * log_rate - exposure * np.exp(np.minimum(log_rate, 50)) + log_normal(effects, 0, 1)
         return sites.sum(-1) + (log_normal(mean, 1, 1.5) + log_normal(spread, 0, 1))[..., 0]
 
-    return Model(log_joint, Box.of(_free(0, 2.5), (0, 0.1, 1.2, 4), *[_free(-1.5, 1.5)] * 8), truth)
+    return ReferenceModel(
+        log_joint, ProblemBox.of(_free(0, 2.5), (0, 0.1, 1.2, 4), *[_free(-1.5, 1.5)] * 8), truth
+    )
 
 
-def random_slopes() -> Model:
+def random_slopes() -> ReferenceModel:
     """Seven subjects' slopes, with their mean, their spread and the residual SD all unknown."""
     rng = np.random.RandomState(19)
     truth = np.r_[0.8, np.log(0.5), np.log(0.7), rng.normal(0.8, 0.5, 7)]
@@ -55,4 +59,6 @@ def random_slopes() -> Model:
         fit = log_normal(observed, slopes[..., subject] * dose, np.exp(log_sd)).sum(-1)
         return fit + log_normal(slopes, mean, np.exp(log_spread)).sum(-1) + prior[..., 0]
 
-    return Model(log_joint, Box.of(_free(-2, 2), _free(-1.5, 0.5), _free(-1, 1), *[_free(-2, 2)] * 7), truth)
+    return ReferenceModel(
+        log_joint, ProblemBox.of(_free(-2, 2), _free(-1.5, 0.5), _free(-1, 1), *[_free(-2, 2)] * 7), truth
+    )

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from testbed.problems import behaviour, curves, dynamics, frozen, hierarchies
-from testbed.problems.types import Inference, Minimization, Model
+from testbed.problems.types import Inference, Minimization, ReferenceModel
 
 ANSWERS = Path(__file__).with_name("answers")
-Builder = Callable[[], Model]
+Builder = Callable[[], ReferenceModel]
 
 # The held-out models check that gains carry over. Never tune a solver on them.
 FITTED: list[Builder] = [

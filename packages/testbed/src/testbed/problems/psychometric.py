@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import interpolate, optimize, special
 
-from testbed.problems.types import QUANTILES, Array, Box, Inference, Minimization, columns
+from testbed.problems.types import QUANTILES, Array, Inference, Minimization, ProblemBox, columns
 
 NAMES = ("log_sigma", "bias", "lapse")
 TRUTH = np.array([0.0, 0.2, 0.08])
-BOX = Box.of((-2, -1, 1, 2), (-2, -1, 1, 2), (0.005, 0.02, 0.2, 0.4))
+BOX = ProblemBox.of((-2, -1, 1, 2), (-2, -1, 1, 2), (0.005, 0.02, 0.2, 0.4))
 LOG_PRIOR = -float(np.log(BOX.ub - BOX.lb).sum())
 N_NODES = 64  # On each axis. A posterior SD then spans about two nodes, ample for the midpoint rule.
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from testbed.problems import models
-from testbed.problems.types import QUANTILES, Array, Function, Model
+from testbed.problems.types import QUANTILES, Array, Function, ReferenceModel
 
 N_EVOLUTIONS = 16
 N_PARTICLES = 2000
@@ -21,7 +21,7 @@ N_MOVES = 12
 TAIL_DEGREES = 6
 
 
-def find_minimum(model: Model) -> dict[str, Any]:
+def find_minimum(model: ReferenceModel) -> dict[str, Any]:
     """Take the best of several differential evolutions, one of them around the true parameters."""
     lb, ub, plb, pub = model.box
     bounds, rng = optimize.Bounds(lb, ub), np.random.default_rng(0)
@@ -55,7 +55,7 @@ def find_minimum(model: Model) -> dict[str, Any]:
 class _Unbounded:
     """A model in coordinates ``u`` that range over all reals: the logit of each bounded variable."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ReferenceModel) -> None:
         self.model, self.bounded = model, np.isfinite(model.box.lb)
         self.low = np.where(self.bounded, model.box.lb, 0)
         self.width = np.where(self.bounded, model.box.ub - model.box.lb, 1)
@@ -113,7 +113,7 @@ def _importance_sample(
         return u, log_density(u) - log_proposal
 
 
-def find_posterior(model: Model, n_draws: int = 300_000) -> dict[str, Any]:
+def find_posterior(model: ReferenceModel, n_draws: int = 300_000) -> dict[str, Any]:
     """Locate the mass by tempering, then measure it by importance sampling, refitted once."""
     space, rng = _Unbounded(model), np.random.default_rng(0)
     low, high = space.to_u(model.box.plb), space.to_u(model.box.pub)

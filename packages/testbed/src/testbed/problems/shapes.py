@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from testbed.problems.types import Array, Box, Function, Minimization
+from testbed.problems.types import Array, Function, Minimization, ProblemBox
 
 
 def random_rotation(d: int, rng: np.random.Generator) -> Array:
@@ -15,7 +15,7 @@ def placed(shape: Function, d: int) -> Minimization:
     """Rotate and shift a shape at random, so that neither the axes nor the centre help."""
     rng = np.random.default_rng([0, d])
     rotation, centre = random_rotation(d, rng), rng.uniform(-2, 2, d)
-    return Minimization(lambda x: shape(rotation @ (x - centre)), Box.cube(d, 10, 3), 0.0)
+    return Minimization(lambda x: shape(rotation @ (x - centre)), ProblemBox.cube(d, 10, 3), 0.0)
 
 
 def ellipsoid(z: Array) -> float:

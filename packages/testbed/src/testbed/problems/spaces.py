@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Search:
+class TuningProblem:
     """A loss whose minimum is 0, its parameters, and the evaluations allowed."""
 
     loss: Callable[..., float]
@@ -22,15 +22,15 @@ def parameter(name: str, category: str, **space: Any) -> dict[str, Any]:
     return {"name": name, "category": category, "search_space": space}
 
 
-def cosines() -> Search:
+def cosines() -> TuningProblem:
     """Two parameters, with one local minimum beside the global one."""
     grid = np.linspace(0, 2 * np.pi, 1_000_001)
     lowest = (np.cos(grid) + np.cos(2 * grid + 1)).min() - 1
     space = [parameter(name, "uniform", low=0, high=2 * np.pi) for name in "xy"]
-    return Search(lambda x, y: float(np.cos(x) + np.cos(2 * x + 1) + np.cos(y) - lowest), space, 50)
+    return TuningProblem(lambda x, y: float(np.cos(x) + np.cos(2 * x + 1) + np.cos(y) - lowest), space, 50)
 
 
-def wells() -> Search:
+def wells() -> TuningProblem:
     """Five parameters, four Gaussian wells of different depths."""
     rng = np.random.default_rng(4)
     centres, rates = rng.uniform(0.1, 0.9, (4, 5)), rng.uniform(1, 8, (4, 5))
@@ -39,10 +39,10 @@ def wells() -> Search:
         gaps = np.array([x[name] for name in "abcde"]) - centres
         return float(3 - np.max([3, 2.5, 2, 1.5] * np.exp(-(rates * gaps**2).sum(1))))
 
-    return Search(loss, [parameter(name, "uniform", low=0, high=1) for name in "abcde"], 100)
+    return TuningProblem(loss, [parameter(name, "uniform", low=0, high=1) for name in "abcde"], 100)
 
 
-def network() -> Search:
+def network() -> TuningProblem:
     """Shaped like tuning a network: the best rate depends on the method and on the batch size."""
     best = {"sgd": (-1.0, 0.3), "adam": (-3.0, 0.0), "rmsprop": (-3.5, 0.15)}
 
@@ -60,4 +60,4 @@ def network() -> Search:
         parameter("method", "categorical", values=list(best)),
         parameter("unit", "categorical", values=["tanh", "relu", "gelu", "elu"]),
     ]
-    return Search(loss, space, 80)
+    return TuningProblem(loss, space, 80)

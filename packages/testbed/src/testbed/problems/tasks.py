@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from testbed.problems.spaces import Search, parameter
+from testbed.problems.spaces import TuningProblem, parameter
 
 
-def support_vectors() -> Search:
+def support_vectors() -> TuningProblem:
     """Principal components and a support vector regression on scikit-learn's diabetes data.
 
     The loss is the cross-validated squared error, in percent of the variance.
@@ -37,10 +37,10 @@ def support_vectors() -> Search:
         parameter("components", "uniform", low=1, high=11, step=1),
         parameter("kernel", "categorical", values=["rbf", "sigmoid"]),
     ]
-    return Search(loss, space, 50)
+    return TuningProblem(loss, space, 50)
 
 
-def controller() -> Search:
+def controller() -> TuningProblem:
     """A PID controller for two lags and a delay. The loss is the log of a time-weighted tracking error."""
     dt, delay = 0.1, 8
 
@@ -62,10 +62,10 @@ def controller() -> Search:
         parameter("smoothing", "loguniform", low=1e-2, high=3.0),
         parameter("setpoint", "uniform", low=0.0, high=1.0),
     ]
-    return Search(loss, space, 70)
+    return TuningProblem(loss, space, 70)
 
 
-def coating() -> Search:
+def coating() -> TuningProblem:
     """Three thin films on silicon. The loss is the mean reflectance of visible light, in percent."""
     indices = {"MgF2": 1.38, "Al2O3": 1.65, "ZrO2": 2.05, "TiO2": 2.4}
     wavelengths = np.linspace(400, 800, 41)
@@ -80,4 +80,4 @@ def coating() -> Search:
 
     space = [parameter(f"thickness{layer}", "uniform", low=10.0, high=250.0) for layer in "123"]
     space += [parameter(f"material{layer}", "categorical", values=list(indices)) for layer in "123"]
-    return Search(loss, space, 80)
+    return TuningProblem(loss, space, 80)

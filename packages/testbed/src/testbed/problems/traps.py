@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special, stats
 
 from testbed.problems.shapes import random_rotation
-from testbed.problems.types import Array, Box, Inference
+from testbed.problems.types import Array, Inference, ProblemBox
 
 N_DRAWS = 100_000
 _BEND = 0.15  # Of each mode, so that none is quite Gaussian.
@@ -22,7 +22,9 @@ def _bent(z: Array, sign: int) -> Array:
     return z + sign * _BEND * (z[..., :1] ** 2 - 1) * (np.arange(z.shape[-1]) == 1)
 
 
-def _modes(means: Array, roots: Array, weights: Array, box: Box, rng: np.random.Generator) -> Inference:
+def _modes(
+    means: Array, roots: Array, weights: Array, box: ProblemBox, rng: np.random.Generator
+) -> Inference:
     d, inverses = means.shape[1], np.linalg.inv(roots)
     log_heights = np.log(weights) - np.linalg.slogdet(roots)[1] - d / 2 * np.log(2 * np.pi)
 
@@ -51,7 +53,7 @@ def separate_modes(d: int, instance: int) -> Inference:
         means = rng.uniform(-1.7, 1.7, (2, d))
     share = rng.uniform(0.3, 0.7)
     roots = np.array([_root(d, rng), _root(d, rng)])
-    return _modes(means, roots, np.array([share, 1 - share]), Box.cube(d, 8, 2), rng)
+    return _modes(means, roots, np.array([share, 1 - share]), ProblemBox.cube(d, 8, 2), rng)
 
 
 def swapped_labels(d: int, instance: int) -> Inference:
@@ -65,7 +67,9 @@ def swapped_labels(d: int, instance: int) -> Inference:
         order[places] = places[:, label]
     ranges = np.tile([-8.0, -2, 2, 8], (d, 1))
     ranges[places[1]] = -6, -2, 2, 7
-    return _modes(mean[orders], root[orders], np.full(len(orders), 1 / len(orders)), Box.of(*ranges), rng)
+    return _modes(
+        mean[orders], root[orders], np.full(len(orders), 1 / len(orders)), ProblemBox.of(*ranges), rng
+    )
 
 
 def flipped_signs(d: int, instance: int) -> Inference:
@@ -75,7 +79,7 @@ def flipped_signs(d: int, instance: int) -> Inference:
     flips = np.isin(np.arange(d), rng.permutation(d)[: 1 + instance % 3])
     signs = np.where([np.zeros(d), flips], -1, 1)
     ranges = np.where(flips[:, None] & (flips.sum() > 2), [-9, -2, 2, 9], [-8, -2, 2, 8])
-    return _modes(signs * mean, signs[:, :, None] * root, np.full(2, 0.5), Box.of(*ranges), rng)
+    return _modes(signs * mean, signs[:, :, None] * root, np.full(2, 0.5), ProblemBox.of(*ranges), rng)
 
 
 def cliff(d: int, instance: int) -> Inference:
@@ -92,7 +96,7 @@ def cliff(d: int, instance: int) -> Inference:
 
     z = rng.standard_normal((3 * N_DRAWS, d))
     draws = mean + z[z @ normal < edge] @ root.T
-    return Inference.from_draws(log_joint, Box.cube(d, 8, 2), float(special.log_ndtr(edge)), draws)
+    return Inference.from_draws(log_joint, ProblemBox.cube(d, 8, 2), float(special.log_ndtr(edge)), draws)
 
 
 def thin_ridge(d: int, instance: int) -> Inference:
@@ -112,4 +116,4 @@ def thin_ridge(d: int, instance: int) -> Inference:
     a, b = np.exp(log_a[inside]), np.exp(log_p - log_a)[inside]
     draws = np.column_stack([a, b, rng.normal(centres + tilts * a[:, None], 0.1)])
     log_evidence = np.log(product * np.log(400) * inside.mean()) + precision**2 / 2
-    return Inference.from_draws(log_joint, Box.of(*[(0, 0.2, 3, 4)] * d), float(log_evidence), draws)
+    return Inference.from_draws(log_joint, ProblemBox.of(*[(0, 0.2, 3, 4)] * d), float(log_evidence), draws)

@@ -14,7 +14,7 @@ Function = Callable[[Array], Any]
 QUANTILES = np.arange(1, 40) / 40
 
 
-class Box(NamedTuple):
+class ProblemBox(NamedTuple):
     """Hard and plausible bounds, in the order in which the solvers take them."""
 
     lb: Array
@@ -23,11 +23,11 @@ class Box(NamedTuple):
     pub: Array
 
     @classmethod
-    def cube(cls, d: int, hard: float, plausible: float) -> Box:
+    def cube(cls, d: int, hard: float, plausible: float) -> ProblemBox:
         return cls.of(*[(-hard, -plausible, plausible, hard)] * d)
 
     @classmethod
-    def of(cls, *rows: tuple[float, float, float, float]) -> Box:
+    def of(cls, *rows: tuple[float, float, float, float]) -> ProblemBox:
         """Build from one ascending row (lb, plb, pub, ub) a variable."""
         lb, plb, pub, ub = np.array(rows, dtype=float).T
         return cls(lb, ub, plb, pub)
@@ -60,7 +60,7 @@ class Noise:
         error = rng.standard_normal() if self.degrees is None else rng.standard_t(self.degrees)
         return value + sd * error, sd * float(np.exp(self.sd_coupling * error))
 
-    def sd_at(self, x: Array, gap: float, box: Box) -> float:
+    def sd_at(self, x: Array, gap: float, box: ProblemBox) -> float:
         position = np.clip((x[0] - box.plb[0]) / (box.pub[0] - box.plb[0]), 0, 1)
         sd = self.sd * np.sqrt(1 + self.growth * max(gap, 0)) + self.relative * max(gap, 0)
         return float(sd * self.tilt ** (position - 0.5))
@@ -71,7 +71,7 @@ class Minimization:
     """A function to minimise, on the scale of a negative log-likelihood."""
 
     fun: Function
-    box: Box
+    box: ProblemBox
     minimum: float
     noise: Noise = Noise()
 
@@ -81,7 +81,7 @@ class Inference:
     """A log joint density with its evidence, moments and marginal quantiles."""
 
     log_joint: Function
-    box: Box
+    box: ProblemBox
     log_evidence: float
     mean: Array
     cov: Array
@@ -89,13 +89,13 @@ class Inference:
     noise: Noise = Noise()
 
     @classmethod
-    def from_draws(cls, log_joint: Function, box: Box, log_evidence: float, draws: Array) -> Inference:
+    def from_draws(cls, log_joint: Function, box: ProblemBox, log_evidence: float, draws: Array) -> Inference:
         quantiles = np.quantile(draws, QUANTILES, axis=0).T
         return cls(log_joint, box, log_evidence, draws.mean(0), np.cov(draws.T), quantiles)
 
 
 @dataclass(frozen=True)
-class Model:
+class ReferenceModel:
     """A model with generated data, whose answers `testbed.problems.references` computes.
 
     Data come from ``RandomState``, whose streams NumPy never changes, so stored answers stay valid.
@@ -103,7 +103,7 @@ class Model:
 
     log_density: Function
     """Maps (D,) to a scalar and (n, D) to (n,). Where it holds no prior, the prior is flat."""
-    box: Box
+    box: ProblemBox
     truth: Array
     """The parameters that generated the data."""
 
