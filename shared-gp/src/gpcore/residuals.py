@@ -14,7 +14,7 @@ from gpcore.types import Array
 
 SIGNIFICANT = 3.5
 """Neighbours' residuals count as alike at this many standard errors. A false alarm costs only time."""
-MAX_AXES_FOR_PAIRS = 12
+MAX_AXES_FOR_PAIRS = 12  # With more axes, their pairs are too many to try.
 SPACINGS = (0.05, 0.2, 0.6)
 """The distances between neighbours, in length scales, that a new start may have."""
 FADE = 0.1

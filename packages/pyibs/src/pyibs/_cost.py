@@ -8,7 +8,7 @@ import numpy as np
 
 _FIRST_SD = 16.0  # So rough an estimate takes little more than one match for each trial.
 _SECONDS = 0.5  # No further evaluation starts after this time.
-_REPEATS = 8
+_REPEATS = 8  # The most estimates that a forecast averages.
 _EVALUATIONS_A_PARAMETER = (30, 300)  # The range of `pybads.fit` and `pyvbmc.infer` on simulators.
 
 

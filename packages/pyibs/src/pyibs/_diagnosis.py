@@ -9,7 +9,7 @@ from pyibs._columns import missing, number_rows
 from pyibs._responses import Responses
 from pyibs._types import Column, Counts, Mask
 
-_SAMPLE = 10_000
+_SAMPLE = 10_000  # About the most simulated responses that an explanation looks at.
 _MANY_VALUES = 100  # More distinct numbers than this, in one request, are taken for continuous.
 _ROUNDING = 1e-6  # Above the relative rounding error of float32.
 

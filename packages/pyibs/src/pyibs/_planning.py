@@ -16,7 +16,7 @@ from pyibs._types import Array, Counts
 _AIM = 0.65  # Plans aim at this share of the classic variance, so that few calls fall short of it.
 _SLACK = 2.0  # Where sharing does far better, a call may have this many times the variance planned,
 _LEAST_ALLOWED = 0.3  # but is never held to less than this share of the classic variance.
-_PILOT_SHARE = 0.125
+_PILOT_SHARE = 0.125  # A pilot's draws, as a share of the repeats that were asked for.
 _LEAST_PILOT = 2.5  # Draws a stream below which a pilot tells less than it costs.
 _PLAN_LIFE = 8  # Calls for which a settled plan is reused.
 _MISS_SEARCHES = (100, 1_000, 10_000)  # Draws in which to look for a miss before reporting a variance of 0.

@@ -15,7 +15,7 @@ from pyibs._types import Array, Column, Counts
 Simulate = Callable[[Counts, np.random.Generator], list[Column]]
 """Returns the response columns for the trials at some positions."""
 
-_N_TARGETS = 16
+_N_TARGETS = 16  # The most trials that one probe examines.
 # Rows in a request, and the p-value below which a suspicion survives. Only a suspect pays for the later
 # stages, and a valid simulator fails all three about once in 10**12 tries.
 _STAGES = ((2_000, 0.04), (8_000, 1e-2), (128_000, 1e-9))

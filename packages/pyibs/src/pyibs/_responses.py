@@ -13,7 +13,7 @@ from pyibs._types import Column, Counts, Mask
 
 FEW_VALUES = 4
 """Up to this many values, comparing with each is faster than looking one up."""
-_TABLE_SPAN = 10_000
+_TABLE_SPAN = 10_000  # Integer responses up to this size are coded by a lookup table.
 _FAMILY_OF_KIND = {**dict.fromkeys("biufc", "numbers"), "U": "text", "T": "text", "S": "bytes"}
 _FAMILY_OF_TYPE = {Number: "numbers", np.bool_: "numbers", str: "text", bytes: "bytes"}
 

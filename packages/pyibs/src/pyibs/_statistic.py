@@ -84,7 +84,7 @@ class Statistic(NamedTuple):
         The error is then that of a small count, and the fewer the misses, the more they understate it.
         """
         b = self.streams.to_cells(self.b)
-        if (b - self.a) @ (self.weight > 0) >= _FEW_MISSES:
+        if (b - self.a)[self.weight > 0].sum() >= _FEW_MISSES:
             return None
         return _ADDED_MISSES / (b * float(b.sum()))  # A miss falls on a cell in proportion to its draws.
 

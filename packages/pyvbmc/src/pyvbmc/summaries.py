@@ -12,7 +12,7 @@ from gpcore.types import Array
 from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
 
-N_NODES = 120
+N_NODES = 120  # Of the Gauss-Hermite quadrature along each variable.
 N_MODE_CANDIDATES = 2000
 
 

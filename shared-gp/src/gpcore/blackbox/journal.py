@@ -16,7 +16,7 @@ from gpcore.blackbox.storage import MAX_UNPACKED_BYTES, FileFormatError, PathLik
 
 _HEADER = {"format": "gpcore checkpoint", "version": 1}
 _CHECKSUM_WIDTH = 9  # Eight hex digits and a space.
-LEASE_SECONDS = 30.0
+LEASE_SECONDS = 30.0  # Without file locks, a dead run holds its checkpoint for this long.
 
 
 class CheckpointError(ValueError):

@@ -26,7 +26,7 @@ CANCELLATION_ROUNDING, MAX_RELATIVE_ROUNDING = 2e-11, 2e-8
 """A sum of terms that nearly cancel is rounded more coarsely than its size suggests, up to these limits."""
 N_EXACT_POINTS = 3
 """Agreement to rounding at this many points ends the check."""
-MAX_POINTS = 40
+MAX_POINTS = 40  # The most stored points that one check tries, besides the extremes.
 FALSE_ALARM_RATE = 1 / 2000
 N_REPLICATES, N_REPLICATES_IF_SUSPECT, N_REPLICATES_OF_OUTLIER = 2, 8, 24
 HEDGE = 0.15

@@ -20,7 +20,7 @@ LOGGED_ROUNDING, TYPED_ROUNDING = 1e-8, 1e-3
 """Rounding as a share of the values' spread: in a log, and in values that may have come through a table."""
 MAX_TYPED_ROUNDING = 0.01
 """A larger error in a log density would show in the evidence."""
-SINGLE_PRECISION = 2e-7
+SINGLE_PRECISION = 2e-7  # The relative rounding of values that were stored as float32.
 
 
 def require_unchanged(

@@ -93,4 +93,6 @@ def probability_text(value: float) -> str:
     """Return a probability with three decimals, which never claim certainty."""
     if math.isnan(value):
         return ""
-    return "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else f"{value:.3f}"
+    if value < 0.001:
+        return "<0.001"
+    return ">0.999" if value > 0.999 else f"{value:.3f}"

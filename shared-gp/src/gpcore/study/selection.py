@@ -12,7 +12,7 @@ from scipy import special
 from gpcore.types import Array
 
 MAX_ITERATIONS = 10_000
-N_NODES = 200
+N_NODES = 200  # Of the quadrature for the exceedance probabilities.
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from pybads.search import Domain
 
 Constraint: TypeAlias = Callable[[Array], ArrayLike]
 
-_LARGEST = 1e300
+_LARGEST = 1e300  # Stands in for an infinite bound, so that the target gets only finite points.
 _WIDE_RATIO = 10  # Positive plausible bounds that differ by this factor call for a logarithm.
 
 

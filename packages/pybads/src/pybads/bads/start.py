@@ -11,7 +11,7 @@ from gpcore.types import Array
 from pybads.bads.coordinates import Constraint, Coordinates, allowed
 from pybads.bads.options import Options
 
-_N_TRIES = 1000
+_N_TRIES = 1000  # Random starts to draw in search of one that non_box_cons allows.
 
 
 def count_variables(x0: ArrayLike | None, *bounds: ArrayLike | None) -> int:

@@ -304,13 +304,8 @@ class _Split:
 
     def _scoring_only(self, rows: Array) -> Problem:
         group = self.problem.label
-        label = (
-            self.fold
-            if group is None
-            else (*group, self.fold)
-            if isinstance(group, tuple)
-            else (group, self.fold)
-        )
+        parts = group if isinstance(group, tuple) else (group,)
+        label = self.fold if group is None else (*parts, self.fold)
         problem = replace(self.problem, label=label)
         if hasattr(problem.log_likelihood, "weighted"):
             return replace(problem, log_likelihood=problem.log_likelihood.weighted(rows))

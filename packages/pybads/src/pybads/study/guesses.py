@@ -20,7 +20,7 @@ OneStart: TypeAlias = "Result | Mapping[str, object] | Mapping[Label, object] | 
 GivenStarts: TypeAlias = "OneStart | Sequence[OneStart] | None"
 
 _NEUTRAL_VALUES = (0.0, 1.0)  # What an added parameter most often is in the model that lacks it.
-_MAX_COMBINATIONS = 32
+_MAX_COMBINATIONS = 32  # Of neutral values, when a guess lacks several parameters.
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,18 +21,18 @@ from pybads.study.starts import run_start
 
 ROOT_STEP = 1.0
 """The rise of the root that a step aims for: two steps to a 95% end."""
-ROOT_TOLERANCE = 5e-3
+ROOT_TOLERANCE = 5e-3  # A point this near the limit, in the likelihood root, is an interval's end.
 DISTANCE_TOLERANCE = 5e-4
 """An end at a cliff is found to within this share of its distance from the estimate, and of its value."""
 FIRST_STEP = 0.02
 """In plausible widths, for a parameter without a standard error."""
 MAX_REACH = {"linear": 1e12, "logarithmic": 100}
 """How far an infinite side is followed: in plausible widths, and in natural logarithms."""
-MAX_GROWTH = 4
-MAX_STEPS = 40
+MAX_GROWTH = 4  # A step outwards is at most this many times the one before.
+MAX_STEPS = 40  # In search of one end of an interval.
 MAX_CHECKS = 3
 """Once BADS has corrected the quasi-Newton fits this often, it makes all further fits."""
-N_REPEATS = 30
+N_REPEATS = 30  # Fresh evaluations behind each point of a noisy profile.
 SCORE_TOLERANCE = 0.02
 """A fit that gains more than this over another has found something better."""
 
@@ -117,7 +117,7 @@ class Side:
         gap, rise = last.distance - inner.distance, self.root(last) - self.root(inner)
         aim = min(self.z + 2 * margin + ROOT_TOLERANCE / 2 - self.root(last), 1.5 * ROOT_STEP)
         step = gap * aim / max(rise, aim / MAX_GROWTH) if gap else first_step
-        return min(last.distance + max(step, self.integer), self.reach)
+        return min(last.distance + max(step, 1 if self.integer else 0), self.reach)
 
     def _refinement(self) -> float | None:
         if self.is_open:

@@ -33,7 +33,7 @@ Space: TypeAlias = Mapping[str, Values] | Sequence[Mapping[str, Values]]
 Reader: TypeAlias = Callable[..., object]
 
 TAIL = 1e-4  # The share of a distribution that is left out at each end, which may be infinite.
-N_STAND_INS = 1000
+N_STAND_INS = 1000  # The values listed in place of a distribution that is not continuous.
 
 
 class SearchCV(RandomizedSearchCV):

@@ -22,7 +22,7 @@ LARGEST_GAP = 100.0  # Beyond this, a loss says only that the place is bad.
 FAILURE_VAR = 0.1  # A failure stands at the worst value, but loosely, since the loss may well jump there.
 # Training is most of the cost. It waits until the history has grown by this factor, or by this many.
 RETRAIN_FACTOR, RETRAIN_COUNT = 1.1, 20
-WARM_STEPS, COLD_STEPS = 4, 20
+WARM_STEPS, COLD_STEPS = 4, 20  # Of training: from a recent fit, and from none or an old one.
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from pyvbmc.engine.particles import WeightedDraws, defensive, resample
 from pyvbmc.mixture import GaussianMixture
 
 _N_DRAWS, _N_CANDIDATES = 2000, 300
-_ALLOWED_SDS = 4.0
+_ALLOWED_SDS = 4.0  # A fresh value further than this from its prediction does not confirm it.
 _HARMLESS_ERROR = 0.2  # In log density, at one point.
 _SURELY_OPEN = 0.9  # A point with a smaller chance to lie before a wall may turn out to lie behind it.
 

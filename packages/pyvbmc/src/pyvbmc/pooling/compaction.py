@@ -11,7 +11,7 @@ from pyvbmc.study.latent import PriorScale
 from pyvbmc.variational_posterior import VariationalPosterior
 
 N_DRAWS = 8000
-SIZES = (1, 3, 8)
+SIZES = (1, 3, 8)  # The numbers of components to try.
 N_EM_STEPS = 15
 LEAST_GAIN = 0.01
 """More components are used only if they raise the mean log density of held-out draws by this much."""

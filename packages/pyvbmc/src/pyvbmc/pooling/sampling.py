@@ -23,6 +23,7 @@ N_SUPERCHAINS = 4
 """Short chains are judged, and exported, in this many groups (Margossian et al., 2024)."""
 N_KEPT = 32
 """The draws that are kept of each chain in a stage, which has a multiple of this many steps."""
+# For each stage. Later ones run only while the chains need them.
 THINNINGS = (1, 1, 2, 4, 8, 16, 32, 64, 128, 256)
 LEAST_ESS, GREATEST_R_HAT = 1000, 1.01
 N_IMPORTANCE_DRAWS = 2000

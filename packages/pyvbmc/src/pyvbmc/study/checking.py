@@ -28,9 +28,9 @@ from pyvbmc.study import psis, slices
 if TYPE_CHECKING:
     import pandas as pd
 
-DEGREES_OF_FREEDOM = 5
-N_RESAMPLES = 300
-BATCH = 10
+DEGREES_OF_FREEDOM = 5  # The draws have Student's t tails, to reach mass that the posterior lacks.
+N_RESAMPLES = 300  # Of the bootstrap.
+BATCH = 10  # The evaluations in one job.
 MIN_EVALUATIONS = 30
 TOLERANCE = 0.15
 """An error matters beyond this, in log units for the evidence and the SDs, and in SDs for the means,"""

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MIN_DRAWS = 100
-MIN_EFFECTIVE_SHARE = 0.1
+MIN_EFFECTIVE_SHARE = 0.1  # A smaller effective sample size, as a share of the draws, gets a warning.
 DRAWS_PER_JOB = 50
 DEGREES_OF_FREEDOM = 10
 """Draws come from ``q`` with tails this heavy, since a posterior without one row is wider than ``q``."""

@@ -11,8 +11,8 @@ from scipy.special import boxcox, softmax
 
 from gpcore.types import Array
 
-MIN_TAIL = 5
-PRIOR_COUNT = 10
+MIN_TAIL = 5  # Fewer ratios in the tail are too few to fit a Pareto distribution to.
+PRIOR_COUNT = 10  # The estimate of k is shrunk towards 0.5, as if by this many more ratios.
 
 
 def k_limit(n_draws: int) -> float:

@@ -25,7 +25,7 @@ FEW_VALUES = 10
 N_DRAWS = 20_000
 BLUR = 0.3
 """Draws are blurred by this much, so that a sharp peak near a half brings in both of its neighbours."""
-COVERAGE = 0.998
+COVERAGE = 0.998  # The likeliest slices are kept, until they hold this share of the draws.
 MAX_SLICES = 100
 
 

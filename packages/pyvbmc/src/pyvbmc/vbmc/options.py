@@ -169,7 +169,9 @@ def _switch(name: str, value: object) -> bool:
 
 def _display(name: str, value: object) -> str:
     word = str(value).lower()
-    return word if word in LEVELS else "off" if word in QUIET_WORDS else "iter"
+    if word in LEVELS:
+        return word
+    return "off" if word in QUIET_WORDS else "iter"
 
 
 def _noise_size(name: str, value: ArrayLike) -> float:
