@@ -25,8 +25,6 @@ NEEDS = {"gpcore": [], "pybads": ["gpcore"], "pyvbmc": ["gpcore"], "pyibs": []}
 TESTBED = "./packages/testbed"
 EVERYTHING = [*FOLDERS.values(), TESTBED]
 PINS = "requirements/pins.txt"
-OLDEST_PYTHON, NEWEST_PYTHON = "3.10", "3.14"
-ARVIZ_0_PYTHON, PYMC_PYTHON = "3.11", "3.12"
 CONDA = "micromamba|mamba|conda"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 each_package = nox.parametrize("package", list(FOLDERS), ids=list(FOLDERS))
@@ -114,7 +112,7 @@ def docs(session: nox.Session) -> None:
     session.run("sphinx-build", *arguments, *session.posargs, env=ONE_THREAD)
 
 
-@nox.session(default=False, python=PYMC_PYTHON)
+@nox.session(default=False)
 def notebooks(session: nox.Session) -> None:
     """Run every notebook, on a copy."""
     session.install("nbclient", "ipykernel", *FOLDERS.values(), f"{FOLDERS['pyvbmc']}[arviz,pymc]")
@@ -123,31 +121,31 @@ def notebooks(session: nox.Session) -> None:
         session.run("jupyter", "execute", shutil.copy(path, folder), env=ONE_THREAD)
 
 
-@nox.session(default=False, python=PYMC_PYTHON)
+@nox.session(default=False)
 def extras(session: nox.Session) -> None:
     """Test pyvbmc with the newest ArviZ, PyMC and Torch."""
     session.install("pytest", FOLDERS["gpcore"], f"{FOLDERS['pyvbmc']}[arviz,pymc,torch]")
     session.run("pytest", "-q", f"{FOLDERS['pyvbmc']}/tests_extras", *session.posargs, env=ONE_THREAD)
 
 
-@nox.session(default=False, python=ARVIZ_0_PYTHON)
+@nox.session(default=False)
 def arviz0(session: nox.Session) -> None:
-    """Test pyvbmc with the last line of ArviZ that older Pythons can install."""
+    """Test pyvbmc with ArviZ 0, whose results have another type."""
     session.install("pytest", "arviz<1", FOLDERS["gpcore"], f"{FOLDERS['pyvbmc']}[arviz]")
     session.run("pytest", "-q", f"{FOLDERS['pyvbmc']}/tests_extras", *session.posargs, env=ONE_THREAD)
 
 
-@nox.session(default=False, python=NEWEST_PYTHON)
+@nox.session(default=False)
 def newest(session: nox.Session) -> None:
-    """Run all tests with the newest Python and unpinned dependencies, whose deprecations are errors."""
+    """Run all tests with unpinned dependencies, whose deprecations are errors."""
     editables = [f"--editable={folder}" for folder in EVERYTHING]
     session.install("--upgrade", "--requirement=requirements/test.in", *editables)
     pytest(session, *EVERYTHING)
 
 
-@nox.session(default=False, python=OLDEST_PYTHON)
+@nox.session(default=False)
 def oldest(session: nox.Session) -> None:
-    """Run all tests with the oldest Python and dependencies that the packages declare."""
+    """Run all tests with the oldest dependencies that the packages declare."""
     floors = Path(session.create_tmp(), "floors.txt")
     floors.unlink(missing_ok=True)
     projects = [f"{folder}/pyproject.toml" for folder in FOLDERS.values()]
@@ -205,7 +203,6 @@ def benchmark(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def pins(session: nox.Session) -> None:
-    """Pin new dependencies for every supported Python. With ``-- --upgrade``, renew all pins."""
+    """Pin new dependencies for every platform. With ``-- --upgrade``, renew all pins."""
     groups = [str(path) for path in sorted(Path("requirements").glob("*.in"))]
-    every_python = ["--universal", f"--python-version={OLDEST_PYTHON}"]
-    compile_requirements(session, PINS, "pyproject.toml", *groups, *every_python, *session.posargs)
+    compile_requirements(session, PINS, "pyproject.toml", *groups, "--universal", *session.posargs)

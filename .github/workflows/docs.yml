@@ -15,7 +15,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - run: python -m pip install -r requirements/nox.txt
       - run: nox -s docs
       - uses: actions/upload-pages-artifact@v4

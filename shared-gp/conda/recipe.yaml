@@ -1,7 +1,7 @@
 # Built by `nox -s conda`. docs/releasing.md says what to change for a conda-forge feedstock.
 context:
   version: "0.1.0"
-  python_min: "3.10"
+  python_min: "3.15"
 
 package:
   name: gpcore
@@ -22,9 +22,9 @@ requirements:
     - pip
   run:
     - python >=${{ python_min }}
-    - numpy >=1.26.4
-    - scipy >=1.11
-    - threadpoolctl >=3.1
+    - numpy >=2.5.2
+    - scipy >=1.18.1
+    - threadpoolctl >=3.8
 
 tests:
   - python:

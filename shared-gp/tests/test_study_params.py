@@ -45,7 +45,6 @@ def test_a_cut_normal_prior_is_the_truncated_normal(lower, upper):
     assert prior.central == pytest.approx(truncated.ppf([0.1, 0.9]))
 
 
-@pytest.mark.skipif(not hasattr(stats, "Normal"), reason="needs SciPy's newer distributions")
 def test_newer_scipy_distributions_are_cut_alike():
     prior = Param(3, 4, prior=stats.Normal(mu=1, sigma=2)).cut_prior()
     assert prior.log_density(3.5) == pytest.approx(stats.truncnorm(1, 1.5, 1, 2).logpdf(3.5))

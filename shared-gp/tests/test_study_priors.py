@@ -6,8 +6,6 @@ from scipy import stats
 
 from gpcore.study.priors import cut_prior
 
-pytestmark = pytest.mark.skipif(not hasattr(stats, "Binomial"), reason="needs SciPy 1.16")
-
 
 @pytest.mark.parametrize(
     ("make", "classic"),

@@ -1,7 +1,7 @@
 # Built by `nox -s conda`. docs/releasing.md says what to change for a conda-forge feedstock.
 context:
   version: "2.0.0"
-  python_min: "3.10"
+  python_min: "3.15"
 
 package:
   name: pybads
@@ -23,17 +23,17 @@ requirements:
   run:
     - python >=${{ python_min }}
     - gpcore >=0.1,<0.2
-    - numpy >=1.26.4
-    - scipy >=1.11
+    - numpy >=2.5.2
+    - scipy >=1.18.1
     # The extras of gpcore that this package needs.
-    - scikit-learn >=1.6
-    - cloudpickle >=3.0
-    - filelock >=3.32.5
-    - joblib >=1.4
-    - matplotlib-base >=3.8
-    - narwhals >=2.0
-    - pandas >=2.1
-    - tqdm >=4.66
+    - scikit-learn >=1.9.1
+    - cloudpickle >=3.1.3
+    - filelock >=4.7
+    - joblib >=1.6
+    - matplotlib-base >=3.11.2
+    - narwhals >=2.31
+    - pandas >=3.0.6
+    - tqdm >=4.70
 
 tests:
   - python:

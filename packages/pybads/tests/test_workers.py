@@ -150,6 +150,7 @@ def test_noise_is_fresh_wherever_its_source_hides_and_is_put_back(hide):
 
 PARENT = """
 import os, pathlib, time
+from concurrent.futures import ProcessPoolExecutor
 from pybads import BADS
 parent = os.getpid()
 
@@ -159,16 +160,47 @@ def target(x):
         time.sleep(100)
     return x @ x
 
-BADS(target, [1, 1], -5, 5, -2, 2, options={"display": "off"}).optimize(n_jobs=2)
+BADS(target, [1, 1], -5, 5, -2, 2, options={"display": "off"}).optimize(n_jobs=2, executor=EXECUTOR)
 """
 
 
 @pytest.mark.skipif(os.name == "nt", reason="An orphan on Windows keeps its parent's number.")
-def test_workers_end_when_their_parent_is_killed():
+@pytest.mark.parametrize("executor", ["None", "ProcessPoolExecutor(1)"])
+def test_workers_end_when_their_parent_is_killed(executor):
     parent = subprocess.Popen(
-        [sys.executable, "-c", PARENT], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        [sys.executable, "-c", PARENT.replace("EXECUTOR", executor)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
     )
     assert int(parent.stdout.readline()) != parent.pid
     parent.kill()
     parent.communicate(timeout=60)  # The pipe stays open for as long as any worker lives.
     assert parent.returncode < 0
+
+
+LAZY_SCRIPT = """
+lazy import json
+lazy from lazy_model import noise
+import numpy as np
+from gpcore.blackbox.seeds import reseed
+from pybads import BADS
+
+def target(x):
+    return json.loads("0") if x[0] > 100 else x @ x + noise()
+
+draws = []
+for _ in range(2):  # The first time, the import has not been made.
+    reseed(target, np.random.SeedSequence(0), global_stream=False)
+    draws.append(target(np.zeros(2)))
+assert draws[0] == draws[1]
+
+options = {"display": "off", "max_fun_evals": 30, "uncertainty_handling": True, "random_seed": 0}
+bads = BADS(target, [1, 1], -5, 5, -2, 2, options=options)
+assert bads.optimize(n_jobs=2).func_count == 30
+"""
+
+
+def test_a_function_may_name_lazy_imports(tmp_path):
+    (tmp_path / "lazy_model.py").write_text("import numpy as np\nnoise = np.random.default_rng(1).normal\n")
+    run = subprocess.run([sys.executable, "-c", LAZY_SCRIPT], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr

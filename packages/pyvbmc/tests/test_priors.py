@@ -98,7 +98,6 @@ def test_scipy_parameters_as_a_row_or_a_column(shape):
     assert prior.sample(2000, rng=0).mean(axis=0) == pytest.approx([0, 9], abs=0.1)
 
 
-@pytest.mark.skipif(not hasattr(stats, "Normal"), reason="These objects came with SciPy 1.15.")
 def test_newer_scipy_distributions():
     half = stats.truncate(stats.Normal(), lb=0)
     mixture = stats.Mixture([stats.Normal(mu=-1, sigma=1), stats.Normal(mu=1, sigma=1)])

@@ -39,7 +39,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> type:
-    """``GPRegressor`` needs scikit-learn, which is optional and slow to import."""
+    """``GPRegressor`` needs scikit-learn, which is optional. Tools that list this module must not load it."""
     if name == "GPRegressor":
         from gpcore.regressor import GPRegressor
 

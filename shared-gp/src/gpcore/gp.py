@@ -1,7 +1,5 @@
 """GP regression in the user's units: checked input, standard priors, and results scaled back."""
 
-from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
-
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal

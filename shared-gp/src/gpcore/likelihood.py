@@ -26,12 +26,12 @@ class MarginalLikelihood:
     variance: float = 1.0
 
     @classmethod
-    def of_residuals(cls, W: Array, residuals: Array) -> "MarginalLikelihood":
+    def of_residuals(cls, W: Array, residuals: Array) -> MarginalLikelihood:
         """Return the likelihood of residuals whose mean is 0 and whose covariance is ``K`` itself."""
         return cls(W, W @ residuals)
 
     @classmethod
-    def profiled(cls, W: Array, y: Array) -> "MarginalLikelihood":
+    def profiled(cls, W: Array, y: Array) -> MarginalLikelihood:
         """Return the likelihood at the level and the variance that maximise it, which have closed forms."""
         whitened, ones = W @ y, W.sum(axis=1)
         level = ones @ whitened / (ones @ ones)

@@ -1,7 +1,7 @@
 """Prior mean functions of points ``X`` (n, D)."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -116,4 +116,4 @@ class NegativeQuadratic(MeanFunction):
         return self(means) - 0.5 * np.einsum("kij,ij->k", covariances, self.curvature.T @ self.curvature)
 
 
-Mean: TypeAlias = Constant | NegativeQuadratic
+type Mean = Constant | NegativeQuadratic

@@ -51,7 +51,7 @@ class Model:
         own = {"metric": self.metric.matrix, "signal_var": self.signal_var, "noise_var": self.noise_var}
         return own | vars(self.mean)
 
-    def with_hyperparameters(self, **changes: Any) -> "Model":
+    def with_hyperparameters(self, **changes: Any) -> Model:
         """Return a copy with the named hyperparameters changed.
 
         Parameters

@@ -171,7 +171,7 @@ class Posterior:
         variance = 1 / np.einsum("ij,ij->j", self.W, self.W)
         return self.data.y - self.weights * variance, variance
 
-    def with_observation(self, x: Array, y: float, noise_var: float = 0.0) -> "Posterior":
+    def with_observation(self, x: Array, y: float, noise_var: float = 0.0) -> Posterior:
         """Return the posterior after one more observation, by a rank-one update in O(n**2).
 
         Parameters

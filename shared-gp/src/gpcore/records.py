@@ -5,15 +5,12 @@ and a class can move or be renamed without breaking the files that hold it.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 CLASSES: dict[str, type] = {}
 NAMES: dict[type, str] = {}
 
 
-def record(name: str) -> Callable[[type[T]], type[T]]:
+def record[T](name: str) -> Callable[[type[T]], type[T]]:
     """Register a dataclass under ``name``. The fields that its constructor takes are stored."""
 
     def register(cls: type[T]) -> type[T]:

@@ -1,6 +1,6 @@
 """The GP as a scikit-learn estimator."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from gpcore.gp import GP
 from gpcore.kernels import Kernel
 from gpcore.types import Array
 
-RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+type RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 class GPRegressor(RegressorMixin, BaseEstimator):
@@ -59,7 +59,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         self.learn_noise = learn_noise
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, s2: ArrayLike = 0.0) -> "GPRegressor":
+    def fit(self, X: ArrayLike, y: ArrayLike, s2: ArrayLike = 0.0) -> GPRegressor:
         """Learn the hyperparameters from data.
 
         Parameters

@@ -8,6 +8,7 @@ along a few axes at a time too, since axes that play no part would hide them.
 from itertools import combinations
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from gpcore.posterior import Posterior
 from gpcore.types import Array
@@ -48,8 +49,6 @@ def _subsets(axes: Array) -> list[Array]:
 
 def _likeness(points: Array, residuals: Array) -> tuple[float, float]:
     """Return the z-score of the correlation between neighbours' residuals, and their typical distance."""
-    from scipy.spatial import KDTree
-
     distinct, first, which = np.unique(points, axis=0, return_index=True, return_inverse=True)
     if len(distinct) < 2:
         return 0.0, 1.0

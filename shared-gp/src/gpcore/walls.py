@@ -104,7 +104,7 @@ class Wall:
     scale: float
 
     @classmethod
-    def between(cls, points: Array, blocked: Array) -> "Wall":
+    def between(cls, points: Array, blocked: Array) -> Wall:
         """Learn it from points of both kinds, which should be centred on the region of interest."""
         scale = 2 * float(np.sqrt(np.mean(points**2) * points.shape[1])) + 1e-100
         scaled, signs = points / scale, np.where(blocked, -1.0, 1.0)
@@ -114,7 +114,7 @@ class Wall:
         factor, ones = cholesky(gram), np.ones(len(points))
         try:
             weights = nnls(factor.T, np.linalg.solve(factor, ones), maxiter=30 * len(points))[0]
-        except (RuntimeError, np.linalg.LinAlgError):  # The kinds are too mixed to separate, so blur them.
+        except RuntimeError, np.linalg.LinAlgError:  # The kinds are too mixed to separate, so blur them.
             weights = np.linalg.solve(gram + 1e-4 * np.eye(len(points)), ones)
         return cls(scaled[weights != 0], (signs * weights)[weights != 0], scale)
 

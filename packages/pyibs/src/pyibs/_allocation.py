@@ -33,7 +33,7 @@ class Rates:
     n_calls: float = 1
 
     @classmethod
-    def of(cls, statistic: Statistic) -> "Rates":
+    def of(cls, statistic: Statistic) -> Rates:
         """Return the rates of one call."""
         copies, step = statistic.streams.copies, statistic.streams.to_cells(1 / (statistic.b - 1))
         mean: Array = (statistic.a - 1.0) * step

@@ -30,7 +30,7 @@ class DrawPlan(NamedTuple):
     matches: Counts  # (C,) m
     rate: Array  # (C,) the probability of a match that is expected
 
-    def scaled(self, streams: Streams, factor: Array) -> "DrawPlan":
+    def scaled(self, streams: Streams, factor: Array) -> DrawPlan:
         """Return the plan with each stream's effort multiplied by a factor."""
         matches = whole(self.matches * streams.to_cells(factor))
         return DrawPlan(whole(self.block * factor), matches, self.rate)

@@ -33,9 +33,9 @@ def fresh(value: Parameters, enclosing: tuple[int, ...] = ()) -> Parameters:
         return type(value)(map(part, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map(part, value))
-    if isinstance(value, dict):
+    if isinstance(value, dict | frozendict):
         duplicate = copy.copy(value)
-        duplicate.update((key, part(item)) for key, item in value.items() if not np.isscalar(item))
+        duplicate |= {key: part(item) for key, item in value.items() if not np.isscalar(item)}
         return duplicate
     if hasattr(value, "__array__"):  # A Series, a tensor or the like.
         return value.clone() if hasattr(value, "clone") else copy.deepcopy(value)

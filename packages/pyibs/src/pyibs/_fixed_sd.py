@@ -116,7 +116,7 @@ class FixedSD:
             return point, point
         # In the cheapest plan, each stream's share of the variance is its share of the draws.
         variance_ratio = np.average(plan.block / last.plan.block, weights=plan.block)
-        if _agree(variance_ratio, 1) and _agree(last.plan.block.sum(), plan.block.sum()):
+        if _agree(variance_ratio, 1) and _agree(int(last.plan.block.sum()), int(plan.block.sum())):
             return np.minimum(point, last.low), np.maximum(point, last.high)
         return point, point
 

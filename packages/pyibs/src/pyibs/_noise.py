@@ -1,14 +1,12 @@
 """Random streams that a copy of an object never replays."""
 
 import os
-from typing import TypeVar
+from typing import Self
 
 import numpy as np
 
 from pyibs import _checks
 from pyibs._types import Seed
-
-_Self = TypeVar("_Self", bound="NoiseSource")
 
 
 def make_generator(seed: Seed, name: str = "random_seed") -> np.random.Generator:
@@ -26,7 +24,7 @@ class NoiseSource:
     rng: np.random.Generator
     """The generator that the simulator is given."""
 
-    def spawn(self: _Self, seed: Seed) -> _Self:
+    def spawn(self, seed: Seed) -> Self:
         """Return a copy with its own random stream and no memory of earlier calls.
 
         Parameters

@@ -34,7 +34,7 @@ class _Demand(NamedTuple):
     cell_reps: Counts  # (C,) num_reps of one trial, for the sample cap
 
     @classmethod
-    def of(cls, streams: Streams, reps: int | Counts, weights: Array | None) -> "_Demand":
+    def of(cls, streams: Streams, reps: int | Counts, weights: Array | None) -> _Demand:
         w = 1.0 if weights is None else weights
         cell_reps = np.broadcast_to(reps, streams.responses.n_trials).take(streams.cell_trial)
         total = streams.by_cell
@@ -75,7 +75,7 @@ class Planner:
             statistic = tally.complete(plan.scaled(self.streams, factor))
             variances = statistic.stream_variances()
         if self._learns:
-            self._learn(statistic, plan, fell_short=factor is not None and factor.min() > 1)
+            self._learn(statistic, plan, fell_short=factor is not None and bool(factor.min() > 1))
         return statistic.estimate(variances, per_trial, may_miss=self._may_miss(statistic, sampler, demand))
 
     def _may_miss(self, statistic: Statistic, sampler: Sampler, demand: _Demand) -> bool:

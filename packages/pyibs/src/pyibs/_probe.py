@@ -8,6 +8,7 @@ then fair coin flips, whatever the model, which fixes the rate of false alarms.
 from collections.abc import Callable
 
 import numpy as np
+lazy from scipy.special import chdtrc
 
 from pyibs._columns import as_numbers, number_rows, number_values
 from pyibs._types import Array, Column, Counts
@@ -63,8 +64,6 @@ def _rank_differences(first: Column, second: Column) -> Array:
 
 def _sign_test(terms: Array, group: Counts | None = None) -> float:
     """Return the p-value of the hypothesis that the terms of each group have random signs."""
-    from scipy.special import chdtrc
-
     group = np.zeros(len(terms), dtype=np.intp) if group is None else group
     total, squares = np.bincount(group, terms), np.bincount(group, terms**2)
     varied = squares > 0
@@ -86,7 +85,7 @@ def _test_freshness(first: list[Column], second: list[Column]) -> float:
 
 def _test_memory(first: list[Column], second: list[Column]) -> float:
     """Test whether the difference between two requests can be foretold from its earlier rows."""
-    differences = list(map(_rank_differences, first, second))
+    differences = list(map(_rank_differences, first, second, strict=True))
     p_values: list[float] = []
     for earlier in differences:
         recent = np.convolve(earlier, np.ones(_SLOW_MEMORY))[: len(earlier)]
@@ -108,11 +107,13 @@ def _test_once(
         # A simulator may return the same buffer each time.
         return [column.copy() for column in simulate(trials, np.random.default_rng(seed))]
 
-    reference, repeated = respond(alone, seeds[0]), respond(alone, seeds[1])
+    reference, repeated = respond(alone, int(seeds[0])), respond(alone, int(seeds[1]))
     # Under the same seed most differences are exactly zero, which lets a weak effect of the company stand
     # out. The reversed request has its own seed, to expose noise that all rows share.
-    others = [respond(np.where(scored, alone, filler), seeds[0]) for filler in rng.permutation(targets)[:2]]
-    others.append([column[::-1] for column in respond(alone[::-1], seeds[2])])
+    others = [
+        respond(np.where(scored, alone, filler), int(seeds[0])) for filler in rng.permutation(targets)[:2]
+    ]
+    others.append([column[::-1] for column in respond(alone[::-1], int(seeds[2]))])
     shifts = [
         _sign_test(_rank_differences(before[scored], after[scored]), target[scored])
         for other in others

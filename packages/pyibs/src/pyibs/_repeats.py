@@ -41,7 +41,7 @@ class _Lanes:
     end: Counts  # the one after the lane's last,
     waited: Counts  # and the draws spent on the current slot.
 
-    def keep(self, kept: Counts) -> "_Lanes":
+    def keep(self, kept: Counts) -> _Lanes:
         return _Lanes(
             self.trial.take(kept), self.slot.take(kept), self.end.take(kept), self.waited.take(kept)
         )
@@ -199,7 +199,7 @@ class RepeatSampler:
         if wave.ended.any():
             self.n_ended += int(wave.ended.sum())
             reached = np.maximum(K[:, wave.ended], 1)
-            self.ended_variance += self.weights**2 @ repeat_variance(reached).sum(axis=1)
+            self.ended_variance += float(self.weights**2 @ repeat_variance(reached).sum(axis=1))
             K = K[:, ~wave.ended]
         self.n_complete += np.count_nonzero(K, axis=1)
         K, each_repeat = np.maximum(K, 1), np.ones(K.shape[1])  # One draw adds nothing to either sum.

@@ -165,7 +165,7 @@ class Responses:
         self.n_trials = n_trials or len(columns[0])
 
     @classmethod
-    def from_matrix(cls, matrix: np.ndarray) -> "Responses":
+    def from_matrix(cls, matrix: np.ndarray) -> Responses:
         """Take the columns of an array of shape (N,) or (N, C)."""
         return cls(list(matrix.reshape(len(matrix), -1).T))
 

@@ -21,7 +21,7 @@ def takes_rng(simulator: Simulator) -> bool:
     """Return whether a function has a parameter ``rng`` that can be passed by keyword."""
     try:
         parameter = inspect.signature(simulator).parameters.get("rng")
-    except (TypeError, ValueError):  # Some compiled functions have no signature.
+    except TypeError, ValueError:  # Some compiled functions have no signature.
         return False
     return parameter is not None and parameter.kind in {
         parameter.POSITIONAL_OR_KEYWORD,

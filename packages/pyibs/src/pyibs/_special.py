@@ -1,6 +1,7 @@
 """The digamma and trigamma functions of whole numbers, and the variance of classic IBS."""
 
 import numpy as np
+lazy from scipy.special import spence
 
 from pyibs._types import Array, Counts
 
@@ -55,6 +56,4 @@ def repeat_variance(n_draws: Counts) -> Array:
 
 def classic_variance(p: Array) -> Array:
     """Return ``Li2(1 - p)``, the true variance of one classic repeat."""
-    from scipy.special import spence  # Loading it takes far longer than all of this package.
-
     return spence(p)

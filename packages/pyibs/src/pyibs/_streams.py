@@ -132,7 +132,7 @@ class Streams:
             cell = lookup(cell)
         return cell
 
-    def counter(self) -> "Counter":
+    def counter(self) -> Counter:
         """Return an empty count of matches."""
         return Counter(self)
 

@@ -5,16 +5,13 @@ pandas frames are handled directly, for their index and for speed. narwhals read
 
 import pickle
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import narwhals
 
 from pyibs._checks import listing
 from pyibs._responses import as_given, split_output
 from pyibs._types import Column, Counts, Table
-
-if TYPE_CHECKING:
-    import narwhals
 
 
 def is_pandas(data: object) -> bool:
@@ -27,10 +24,8 @@ def is_other_frame(data: object) -> bool:
     return hasattr(type(data), "schema") and hasattr(type(data), "__len__") and not is_pandas(data)
 
 
-def wrapped(data: Table) -> "narwhals.DataFrame":
+def wrapped(data: Table) -> narwhals.DataFrame:
     """Return a frame behind the interface that narwhals gives to all of them."""
-    import narwhals
-
     return narwhals.from_native(data, eager_only=True)
 
 
@@ -120,8 +115,6 @@ def with_columns(data: Table, new: dict[Hashable, Column]) -> Table:
             table[name] = values
         return table
     if is_other_frame(data):
-        import narwhals
-
         frame = wrapped(data)
         lists = {
             str(name): values.tolist() if values.dtype == object else values for name, values in new.items()

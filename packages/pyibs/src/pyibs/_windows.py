@@ -10,6 +10,7 @@ continuous response are laid end to end on one *line*, so that one sort counts t
 from functools import cached_property
 
 import numpy as np
+lazy from scipy import sparse
 
 from pyibs._columns import missing
 from pyibs._responses import Responses
@@ -227,8 +228,6 @@ class _BoxCounter(_WindowCounter):
     """For several continuous responses. It keeps the number of draws that each two cells have in common."""
 
     def __init__(self, streams: WindowStreams) -> None:
-        from scipy import sparse
-
         super().__init__(streams)
         self._cells = np.arange(len(self.hits))
         self._common = sparse.csr_array((len(self.hits), len(self.hits)))

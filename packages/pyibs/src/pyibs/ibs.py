@@ -1,7 +1,5 @@
 """The `IBS` estimator: its arguments, the choice of sampling method, and its outputs."""
 
-from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
-
 import logging
 import math
 import time

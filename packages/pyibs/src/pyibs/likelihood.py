@@ -126,7 +126,7 @@ class Likelihood(NoiseSource):
         name = getattr(settings.pop("simulate"), "__name__", type(self.simulate).__name__)
         return f"Likelihood({name}, {', '.join(f'{key}={value!r}' for key, value in settings.items())})"
 
-    def for_search(self, seed: Seed) -> "Likelihood":
+    def for_search(self, seed: Seed) -> Likelihood:
         """Like `spawn`, but the copy holds ``sd`` only near the best value that it has returned.
 
         Elsewhere, and in its first call, the SD grows to a twentieth of the distance from that value. This is
@@ -146,7 +146,7 @@ class Likelihood(NoiseSource):
         child._relaxed = True
         return child
 
-    def weighted(self, weights: ArrayLike) -> "Likelihood":
+    def weighted(self, weights: ArrayLike) -> Likelihood:
         """Return the likelihood of the same data with a weight for each row, as for held-out scores.
 
         Parameters

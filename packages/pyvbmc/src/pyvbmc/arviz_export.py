@@ -1,8 +1,10 @@
 """Draws as ArviZ takes them: an ``xarray.DataTree`` from release 1 on, and before that ``InferenceData``."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +16,9 @@ from pyvbmc.extras import require
 if TYPE_CHECKING:
     from xarray import Dataset, DataTree
 
-Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
-Dims: TypeAlias = Mapping[str, str | Sequence[str]]
-Coords: TypeAlias = Mapping[str, Sequence[object]]
+type Shapes = Mapping[str, int | Sequence[int]]
+type Dims = Mapping[str, str | Sequence[str]]
+type Coords = Mapping[str, Sequence[object]]
 
 
 def to_data_tree(
@@ -28,7 +30,7 @@ def to_data_tree(
     space: str = "original",
     log_likelihood: Array | None = None,
     n_chains: int = 1,
-) -> "DataTree":
+) -> DataTree:
     """Return ``draws`` (n, D), chain after chain, in scalars called ``var_names`` or arrays of given shapes.
 
     ``log_likelihood`` (n, rows) holds the terms at each draw. They become ``terms``, with the axis ``row``.
@@ -38,7 +40,7 @@ def to_data_tree(
     axes = {name: [own] if isinstance(own, str) else list(own) for name, own in (dims or {}).items()}
     _check_labels(shapes, axes)
 
-    def group(arrays: Mapping[str, Array], axes: Mapping[str, list[str]]) -> "Dataset":
+    def group(arrays: Mapping[str, Array], axes: Mapping[str, list[str]]) -> Dataset:
         chains = {name: np.stack(np.split(array, n_chains)) for name, array in arrays.items()}
         own_axes = {"sample_dims": ["chain", "draw"]} if has_trees else {}  # ArviZ 1 lets users change these.
         return arviz.dict_to_dataset(chains, dims=axes, coords=dict(coords or {}), **own_axes)

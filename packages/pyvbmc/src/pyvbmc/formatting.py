@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 from textwrap import indent
-from typing import TypeVar
 
 import numpy as np
-
-KeyT = TypeVar("KeyT")
 
 MAX_ARRAY_SIZE = 10  # Larger arrays are shown by their shape.
 
 
-def format_dict(d: Mapping[KeyT, object], **kwargs: int) -> str:
+def format_dict[KeyT](d: Mapping[KeyT, object], **kwargs: int) -> str:
     """Return ``d`` as text: braces around one indented ``'key': value,`` line for each entry.
 
     Parameters

@@ -46,7 +46,7 @@ class GaussianMixture:
     """(K, D, D): the lower Cholesky factors of the covariances."""
 
     @classmethod
-    def single(cls, mean: Array, cov: Array) -> "GaussianMixture":
+    def single(cls, mean: Array, cov: Array) -> GaussianMixture:
         """Return the mixture whose only component has this mean and covariance."""
         return cls(np.ones(1), mean[None], np.linalg.cholesky(cov)[None])
 

@@ -43,7 +43,7 @@ class Axis:
     last: float
 
     @classmethod
-    def between(cls, lb: float, ub: float, plb: float, pub: float, warp: Warp | None = None) -> "Axis":
+    def between(cls, lb: float, ub: float, plb: float, pub: float, warp: Warp | None = None) -> Axis:
         """Return the axis that has these hard bounds and maps the plausible ones to -1 and 1."""
         warp = warp or warp_for_bounds(*near_bounds(lb, ub, plb, pub))
         first, last = innermost(lb, ub)
@@ -98,7 +98,7 @@ class ParameterTransformer:
 
     def __post_init__(self) -> None:
         self.lb_orig, self.ub_orig = self._row(self.lb_orig, -np.inf), self._row(self.ub_orig, np.inf)
-        plb, pub = np.transpose([*map(_standard_range, self.lb_orig[0], self.ub_orig[0])])
+        plb, pub = np.transpose([*map(_standard_range, self.lb_orig[0], self.ub_orig[0], strict=True)])
         self.plb_orig, self.pub_orig = self._row(self.plb_orig, plb), self._row(self.pub_orig, pub)
         lb, ub, plb, pub = self.free_bounds
         if not np.all((lb < plb) & (plb < pub) & (pub < ub)):

@@ -24,7 +24,7 @@ class Trace(type):
     state: Any
     items: dict[object, object]
 
-    def __call__(cls, *arguments: object, **_: object) -> "Trace":
+    def __call__(cls, *arguments: object, **_: object) -> Trace:
         return _trace(cls.name, arguments)
 
     def __setstate__(cls, state: object) -> None:

@@ -1,7 +1,7 @@
 """Corner plots, drawn by the ``corner`` library. Variables that never vary are left out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import corner
 import matplotlib.pyplot as plt
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from gpcore.study.plots import plain_text
 from gpcore.types import Array
 
-Keywords: TypeAlias = Mapping[str, Any]
+type Keywords = Mapping[str, Any]
 """Whatever Matplotlib or ``corner`` takes."""
 
 MARK_STYLES: dict[str, Keywords] = {

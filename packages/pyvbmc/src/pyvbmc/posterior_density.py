@@ -1,7 +1,5 @@
 """What a posterior is as a distribution: its draws, density, moments and mode."""
 
-from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
-
 from typing import Any, Literal, overload
 
 import numpy as np

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
+lazy from scipy import stats
 
 from gpcore.types import Array
 from pyvbmc.draws import component_draws
@@ -63,8 +64,6 @@ def posterior_arguments(posterior: Trace) -> dict[str, Any]:
 
 def _to_our_coordinates(u: Array, transform: dict[str, Any]) -> tuple[Array, Array]:
     """Return ``z`` for points ``u`` (K, n, D), and ``log |dz/du|`` (K, n)."""
-    from scipy import stats
-
     D, codes = u.shape[-1], transform["type"]
     if not set(codes) <= {_UNBOUNDED, _LOGIT, _PROBIT, _STUDENT}:
         raise ValueError(f"its transforms are of the unknown types {codes}")

@@ -1,5 +1,7 @@
 """A posterior as a Torch distribution. The warps repeat those of ``warps`` on tensors."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

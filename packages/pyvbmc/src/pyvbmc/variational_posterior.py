@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox import storage
 from gpcore.blackbox.seeds import make_rng
@@ -22,10 +23,11 @@ from pyvbmc.mixture import GaussianMixture
 from pyvbmc.parameter_transformer import ParameterTransformer
 from pyvbmc.posterior_density import PosteriorDensity
 from pyvbmc.release_1_5 import posterior_arguments, read_object
+lazy from pyvbmc.plotting import posterior_plot
+lazy from pyvbmc.torch_export import TorchPosterior
 
 if TYPE_CHECKING:
     import torch
-    from matplotlib.figure import Figure
     from xarray import DataTree
 
 
@@ -190,8 +192,6 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
         -------
         matplotlib.figure.Figure
         """
-        from pyvbmc.plotting import posterior_plot
-
         to_user, marks = self.parameter_transformer.inverse, {}
         evaluated = self.evaluated if gp is None else to_user(gp.X)
         if plot_data and evaluated is not None:
@@ -260,8 +260,6 @@ class VariationalPosterior(PosteriorDensity, storage.Saveable):
         torch.distributions.Distribution
             It draws from Torch's generator, and its ``log_prob`` is differentiable in its input.
         """
-        from pyvbmc.torch_export import TorchPosterior
-
         transformer = self.parameter_transformer if orig_flag else ParameterTransformer(self.mixture.n_dims)
         return TorchPosterior(self.mixture, transformer, dtype, device)
 

@@ -15,16 +15,13 @@ that a saved posterior needs none of the prior's code.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import ndtr, ndtri, ndtri_exp
+lazy from scipy.interpolate import CubicHermiteSpline
 
 from gpcore.records import record
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    from scipy.interpolate import CubicHermiteSpline
 
 # A bound this many plausible widths away stands for infinity. It is still enforced, but warping
 # against it would leave too few digits to tell plausible points apart.
@@ -129,7 +126,7 @@ class Quantile:
     @classmethod
     def of(
         cls, log_density: Callable[[Array], Array], lb: float, ub: float, central: tuple[float, float]
-    ) -> "Quantile":
+    ) -> Quantile:
         """Tabulate a prior, which need not be normalised. ``central`` is a range that holds its bulk."""
         first, last = innermost(lb, ub)
         lower, upper = near_bounds(lb, ub, *central)
@@ -181,9 +178,7 @@ class Quantile:
         return np.clip(z, self.knots[0, 0], self.knots[0, -1])
 
     @cached_property
-    def _spline(self) -> "CubicHermiteSpline":
-        from scipy.interpolate import CubicHermiteSpline
-
+    def _spline(self) -> CubicHermiteSpline:
         return CubicHermiteSpline(*self.knots)
 
 

@@ -1,7 +1,5 @@
 """Fit a psychometric model from its simulator alone, and set the estimates beside the exact answers."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

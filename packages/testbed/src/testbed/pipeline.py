@@ -3,8 +3,6 @@
 Only calls that the 1.5 releases have too, so that the benchmark can time both on the same program.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,12 +1,10 @@
 """The first layer of a solver: it asks its engine for points, and logs the values that it is told."""
 
-from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
-
 import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Generic
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +14,7 @@ from gpcore.blackbox.bounds import as_floats
 from gpcore.blackbox.checkpoint import Checkpoint
 from gpcore.blackbox.log import Evaluations
 from gpcore.blackbox.replicates import Change
-from gpcore.blackbox.run import EngineT, Limits, RunState, uninterrupted
+from gpcore.blackbox.run import AskTellEngine, Limits, RunState, uninterrupted
 from gpcore.blackbox.storage import Saveable
 from gpcore.blackbox.target import Outcome, Target, read_outcomes, show
 from gpcore.checks import whole_number
@@ -28,7 +26,7 @@ _MAX_ROUNDING = 1e-4  # In internal coordinates, since a variable's offset says 
 _UNLIMITED = 2**62  # Stands for an infinite budget, since engines count in integers.
 
 
-class AskTell(Saveable, ABC, Generic[EngineT]):
+class AskTell[EngineT: AskTellEngine](Saveable, ABC):
     """Steps an engine, within the budget. A subclass supplies the coordinates, the display and the result.
 
     ``run`` is the whole state, and may be saved at any moment. Pass ``loaded`` if it comes from a file.

@@ -46,7 +46,7 @@ def as_floats(name: str, value: object) -> Array:
         array = unmasked(value)
         if array.dtype.kind in "biufO":
             return np.array(array, dtype=float, order="C")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(f"{name} must be an array of real numbers, got {value!r:.200}.")
 
@@ -97,7 +97,7 @@ def _check_labels(arguments: dict[str, Any]) -> None:
 def check_box(box: Box) -> None:
     """Require ``lb <= plb < pub <= ub`` with finite plausible bounds, or four equal bounds."""
     rules = {
-        "No bound may be NaN": ~np.isnan([box.lb, box.ub, box.plb, box.pub]).any(axis=0),
+        "No bound may be NaN": ~np.isnan(np.stack([box.lb, box.ub, box.plb, box.pub])).any(axis=0),
         "lower_bounds must not exceed upper_bounds": box.lb <= box.ub,
         "plausible_lower_bounds and plausible_upper_bounds need to be finite, so pass them wherever a hard "
         "bound is infinite": np.isfinite(box.plb) & np.isfinite(box.pub),

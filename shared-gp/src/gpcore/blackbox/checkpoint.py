@@ -16,7 +16,7 @@ import numpy as np
 from gpcore.blackbox import storage
 from gpcore.blackbox.journal import CheckpointError, Journal
 from gpcore.blackbox.log import EvaluationLog
-from gpcore.blackbox.run import EngineT, PackedRun, RunState, pack_run
+from gpcore.blackbox.run import AskTellEngine, PackedRun, RunState, pack_run
 from gpcore.blackbox.target import Outcome
 from gpcore.types import Array
 
@@ -49,7 +49,7 @@ class Recorded:
     entries: list[Entry]
 
     @classmethod
-    def read(cls, journal: Journal, kind: str) -> "Recorded | None":
+    def read(cls, journal: Journal, kind: str) -> Recorded | None:
         """Return the content of a journal, or ``None`` if it is new."""
         lines = journal.entries
         last = max((i for i, line in enumerate(lines) if isinstance(line, dict)), default=None)
@@ -59,7 +59,7 @@ class Recorded:
         snapshot = storage.loads(data, f"{kind} checkpoint", str(journal.path))
         return cls(snapshot["problem"], snapshot["run"], [Entry(*line) for line in lines[last + 1 :]])
 
-    def with_values(self, convert: Callable[[Array, Array], Array]) -> "Recorded":
+    def with_values(self, convert: Callable[[Array, Array], Array]) -> Recorded:
         """Return the same with each value replaced by ``convert(X, y)``."""
         log = replace(self.run.log, table=self.run.log.table.copy())
         log.y[:] = convert(log.X, log.y)
@@ -81,11 +81,13 @@ class Checkpoint:
     kind: str
     problem: Mapping[str, object]
 
-    def write_snapshot(self, run: RunState[EngineT]) -> None:
+    def write_snapshot[EngineT: AskTellEngine](self, run: RunState[EngineT]) -> None:
         data = storage.dumps(f"{self.kind} checkpoint", {"problem": dict(self.problem), "run": pack_run(run)})
         self.journal.append({"snapshot": base64.b64encode(data).decode()})
 
-    def write_evaluation(self, run: RunState[EngineT], row: int, outcome: Outcome) -> None:
+    def write_evaluation[EngineT: AskTellEngine](
+        self, run: RunState[EngineT], row: int, outcome: Outcome
+    ) -> None:
         entry = Entry(row, run.log.X[row].tolist(), outcome.y, outcome.sd, outcome.seconds, run.n_workers)
         self.journal.append(astuple(entry))
 
@@ -104,7 +106,7 @@ def _same(a: Any, b: Any) -> bool:
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
+        return len(a) == len(b) and all(map(_same, a, b, strict=True))
     # Only NaN differs from itself. np.isnan would refuse text and None.
     return np.shape(a) == np.shape(b) and bool(np.all((a == b) | ((a != a) & (b != b))))
 

@@ -8,14 +8,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from gpcore.records import CLASSES, NAMES
 from gpcore.types import Array
 
-Tree: TypeAlias = Any
+type Tree = Any
 """A JSON value."""
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+lazy from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
+
 from gpcore.blackbox.storage import MAX_UNPACKED_BYTES, FileFormatError, PathLike
 
 _HEADER = {"format": "gpcore checkpoint", "version": 1}
@@ -92,8 +94,6 @@ def evaluation_lines(path: Path) -> bytes:
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
     """Hold ``path`` against other runs, until the block ends or the process dies."""
-    from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
-
     try:
         try:
             lock: BaseFileLock = FileLock(f"{path.resolve()}.lock", fallback_to_soft=False)

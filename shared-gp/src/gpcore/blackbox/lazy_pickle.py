@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from gpcore.records import record
+lazy from gpcore.blackbox.pickling import dumps
 
 
 @record("gpcore.Sealed")
@@ -40,12 +41,10 @@ class LazyPickle:
 
 def lazily_pickled(value: object) -> LazyPickle | None:
     """Return a storable stand-in. One that cannot be pickled must not cost the user their results."""
-    import cloudpickle
-
     if value is None or isinstance(value, LazyPickle):
         return value
     try:
-        return LazyPickle(describe(value), cloudpickle.dumps(value))
+        return LazyPickle(describe(value), dumps(value))
     except Exception:
         return LazyPickle(describe(value))
 

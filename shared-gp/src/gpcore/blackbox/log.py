@@ -29,24 +29,24 @@ class Evaluations:
         """``X``, by the name that engines use: they get the points in internal coordinates."""
         return self.X
 
-    def __getitem__(self, rows: slice | Array | list[int]) -> "Evaluations":
+    def __getitem__(self, rows: slice | Array | list[int]) -> Evaluations:
         return Evaluations(self.X[rows], self.y[rows], self.sd[rows])
 
     def __len__(self) -> int:
         return len(self.y)
 
     @classmethod
-    def none(cls, D: int) -> "Evaluations":
+    def none(cls, D: int) -> Evaluations:
         """Return no evaluations."""
         return cls(np.empty((0, D)), np.empty(0), np.empty(0))
 
     @classmethod
-    def unknown(cls, D: int) -> "Evaluations":
+    def unknown(cls, D: int) -> Evaluations:
         """Return one row of NaN."""
         return cls(np.full((1, D), np.nan), np.full(1, np.nan), np.full(1, np.nan))
 
     @classmethod
-    def joined(cls, parts: "Sequence[Evaluations]") -> "Evaluations":
+    def joined(cls, parts: Sequence[Evaluations]) -> Evaluations:
         """Return the rows of one or more parts, in order."""
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("X", "y", "sd")))
 
@@ -64,7 +64,7 @@ class EvaluationLog:
     pending: list[int] = field(default_factory=list)
 
     @classmethod
-    def starting_with(cls, X: Array, U: Array, y: Array, sd: Array) -> "EvaluationLog":
+    def starting_with(cls, X: Array, U: Array, y: Array, sd: Array) -> EvaluationLog:
         """Return a log of precomputed rows, of which there may be none."""
         return cls(X.shape[1], np.column_stack([X, U, y, sd, np.zeros(len(X))]), len(X), len(X))
 

@@ -13,12 +13,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, takewhile
-from typing import Any, Generic, TypeVar
+from typing import Any
+
+lazy from joblib import cpu_count, effective_n_jobs
+lazy from joblib.externals.loky import ProcessPoolExecutor
 
 from gpcore.blackbox.remote import Parcel, Witness, WorkerDiffersError, end_with, run_parcel
 from gpcore.checks import is_whole
-
-T = TypeVar("T")
 
 Executor = Any
 """A ``concurrent.futures`` executor or a Dask client."""
@@ -33,7 +34,7 @@ _POOLS: dict[tuple[int, int], Executor] = {}
 
 
 @dataclass(frozen=True)
-class Task(Generic[T]):
+class Task[T]:
     """A call to make. It is left out unless it can start by ``deadline``, as ``time.time`` counts."""
 
     call: partial[T]
@@ -65,8 +66,6 @@ class Workers:
         """How many tasks can run at once."""
         n_jobs, executor = self._n_jobs, self._executor
         if n_jobs not in (None, 1) and (executor is None or n_jobs < 0):
-            from joblib import effective_n_jobs
-
             return int(effective_n_jobs(int(n_jobs)))  # It is 1 in a process that may have no children.
         if n_jobs is not None or executor is None:
             return int(n_jobs or 1)
@@ -75,7 +74,7 @@ class Workers:
         return int(getattr(executor, "_max_workers", os.cpu_count() or 1))
 
     @contextmanager
-    def running(self, tasks: Sequence[Task[T]]) -> Iterator[Iterator[tuple[int, T]]]:
+    def running[T](self, tasks: Sequence[Task[T]]) -> Iterator[Iterator[tuple[int, T]]]:
         """Yield an iterator of the tasks' positions and results, as they finish. Leaving cancels the rest."""
         if self.serial:  # These iterators add no frames to the user's tracebacks.
             calls = (task.call for task in takewhile(lambda task: time.time() <= task.deadline, tasks))
@@ -84,18 +83,18 @@ class Workers:
             with closing(self._on_sound_workers(dict(enumerate(tasks)))) as results:
                 yield results
 
-    def _on_sound_workers(self, tasks: dict[int, Task[T]]) -> Generator[tuple[int, T], None, None]:
+    def _on_sound_workers[T](self, tasks: dict[int, Task[T]]) -> Generator[tuple[int, T]]:
         """If workers are dead or differ, try fresh ones, and then let them import the user's modules."""
         for retry_by_value in (True, False, None):
             try:
                 yield from self._as_completed(tasks)
                 return
-            except (WorkerDiffersError, concurrent.futures.BrokenExecutor):
+            except WorkerDiffersError, concurrent.futures.BrokenExecutor:
                 if retry_by_value is None:
                     raise
                 self._by_value = retry_by_value
 
-    def _as_completed(self, tasks: dict[int, Task[T]]) -> Iterator[tuple[int, T]]:
+    def _as_completed[T](self, tasks: dict[int, Task[T]]) -> Iterator[tuple[int, T]]:
         """Run the tasks, and take each out of ``tasks`` once it is done."""
         executor, count = self._executor, self.count
         if executor is None:
@@ -123,14 +122,14 @@ class Workers:
             for future in running:
                 future.cancel()
 
-    def _sendable(self, task: Task[T]) -> partial[Any]:
+    def _sendable[T](self, task: Task[T]) -> partial[Any]:
         if self.share_memory:
             return partial(_if_in_time, task)
         witness = task.witness.packed(self._by_value) if task.witness else None
         return partial(run_parcel, Parcel.of(task.call, self._by_value), witness, task.deadline)
 
 
-def _if_in_time(task: Task[T]) -> list[T]:
+def _if_in_time[T](task: Task[T]) -> list[T]:
     return [task.call()] if time.time() <= task.deadline else []
 
 
@@ -142,9 +141,6 @@ def end_local_workers() -> None:
 
 def _local_pool(count: int) -> Executor:
     """Return processes of our own: joblib's are shared with other libraries, so we could not renew them."""
-    from joblib import cpu_count
-    from joblib.externals.loky import ProcessPoolExecutor
-
     if (key := (os.getpid(), count)) not in _POOLS:
         limits = {name: os.environ.get(name, str(max(cpu_count() // count, 1))) for name in _THREAD_LIMITS}
         # On Windows a worker's parent may be a launcher, and an orphan keeps its parent's number.

@@ -12,13 +12,15 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
+lazy import multiprocessing
 
 import numpy as np
 
 from gpcore.blackbox.seeds import with_fresh_noise
-from gpcore.blackbox.target import Outcome, Target, add_note
+from gpcore.blackbox.target import Outcome, Target
 from gpcore.blackbox.walk import PICKLING, modules_by_value
 from gpcore.types import Array
+lazy from gpcore.blackbox.pickling import dumps
 
 MAX_BYTES_BY_VALUE = 20_000_000
 """Modules that hold more data than this are imported by the workers, rather than sent with every task."""
@@ -49,18 +51,16 @@ class Parcel:
     sender: tuple[str, int] = field(default_factory=this_process)
 
     @classmethod
-    def of(cls, call: Callable[[], object], by_value: bool) -> "Parcel":
+    def of(cls, call: Callable[[], object], by_value: bool) -> Parcel:
         """Pack a call, with the user's modules if that is asked for and they can be pickled."""
-        import cloudpickle
-
         _SENT[id(call)] = call
         if by_value:
             with suppress(Exception), modules_by_value(call):
-                if len(content := cloudpickle.dumps(call)) <= MAX_BYTES_BY_VALUE:
+                if len(content := dumps(call)) <= MAX_BYTES_BY_VALUE:
                     return cls(content, id(call))
         try:
             with PICKLING:
-                return cls(cloudpickle.dumps(call), id(call))
+                return cls(dumps(call), id(call))
         except Exception as error:
             raise TypeError(
                 f"Cannot send the function or its data to other processes ({error}). Open files, locks and "
@@ -104,18 +104,17 @@ def evaluate_afresh(
 
 def run_parcel(parcel: Parcel, witness: tuple[str, Parcel, Array] | None, deadline: float) -> bytes:
     """Make a call on a worker. Return, pickled, a list of its result, or an empty one if it is too late."""
-    import cloudpickle
-
-    if os.getppid() == parcel.sender[1]:  # A process pool of the user's.
+    creator = multiprocessing.parent_process()
+    if creator and creator.pid == parcel.sender[1]:  # A process pool of the user's.
         end_with(os.getppid())
     try:
         if witness and parcel.sender != this_process() and time.time() <= deadline:
             with _CONFIRMING:
                 _confirm(*witness)
         call = _opened(parcel)
-        return cloudpickle.dumps([call()] if time.time() <= deadline else [])
+        return dumps([call()] if time.time() <= deadline else [])
     except Exception as error:
-        return cloudpickle.dumps(portable(error))
+        return dumps(portable(error))
 
 
 def _opened(parcel: Parcel) -> Callable[[], Any]:
@@ -149,10 +148,14 @@ def _confirm(token: str, parcel: Parcel, expected: Array) -> None:
 
 @cache
 def end_with(parent: int) -> None:
-    """Let this process end when its parent does, even if that is killed or has been already."""
+    """Let this process end when its parent does, even if that is killed or has been already.
+
+    Where the parent is a fork server, the process that asked it for this one is watched too.
+    """
+    creator = multiprocessing.parent_process()
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while os.getppid() == parent and not (creator and creator.sentinel and not creator.is_alive()):
             time.sleep(0.2)
         os._exit(1)
 
@@ -161,12 +164,10 @@ def end_with(parent: int) -> None:
 
 def portable(error: Exception) -> Exception:
     """Return the error with its traceback as a note, or a stand-in if it would not survive pickling."""
-    import cloudpickle
-
     trace = "".join(traceback.format_exception(error))
     try:
-        error = pickle.loads(cloudpickle.dumps(error))
+        error = pickle.loads(dumps(error))
     except Exception:
         error = RuntimeError(f"{type(error).__name__}: {error}")
-    add_note(error, f"In the worker:\n{trace}")
+    error.add_note(f"In the worker:\n{trace}")
     return error

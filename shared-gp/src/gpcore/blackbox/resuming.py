@@ -13,7 +13,7 @@ from gpcore.blackbox.checkpoint import Checkpoint, Entry, Recorded, evaluations_
 from gpcore.blackbox.journal import CheckpointError, open_journal
 from gpcore.blackbox.lazy_pickle import unpickled
 from gpcore.blackbox.log import Evaluations
-from gpcore.blackbox.run import EngineT, unpack_run
+from gpcore.blackbox.run import AskTellEngine, unpack_run
 from gpcore.blackbox.seeds import with_fresh_noise
 from gpcore.blackbox.storage import PathLike
 from gpcore.blackbox.target import Outcome
@@ -22,7 +22,7 @@ from gpcore.types import Array
 _OF_A_STUDY = "the use in a study"
 
 
-class Resumable(AskTell[EngineT]):
+class Resumable[EngineT: AskTellEngine](AskTell[EngineT]):
     """Keeps a checkpoint up to date, and rebuilds a run from one with no finished evaluation repeated."""
 
     def join_study(self, convert_old_values: Callable[[Array, Array], Array], earlier: Evaluations) -> None:
@@ -37,7 +37,7 @@ class Resumable(AskTell[EngineT]):
         """
         self._convert_old_values, self._run.checks_precomputed = convert_old_values, False
         if len(earlier):
-            self._start_again(earlier.X, list(map(Outcome, earlier.y, earlier.sd)))
+            self._start_again(earlier.X, list(map(Outcome, earlier.y, earlier.sd, strict=True)))
 
     @contextmanager
     def _session(self, path: PathLike | None, verify: bool) -> Iterator[None]:

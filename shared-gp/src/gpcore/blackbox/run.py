@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import FrameType
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from gpcore.blackbox import storage
 from gpcore.blackbox.log import EvaluationLog, Evaluations
@@ -25,12 +25,9 @@ class AskTellEngine(Protocol):
         """Return the next batch, of at most ``n_left`` internal points, or none when finished."""
 
 
-EngineT = TypeVar("EngineT", bound=AskTellEngine)
-
-
 @record("gpcore.Run")
 @dataclass(eq=False)
-class RunState(Generic[EngineT]):
+class RunState[EngineT: AskTellEngine]:
     """All that is needed to go on from any point."""
 
     engine: EngineT
@@ -63,7 +60,9 @@ def pack_run(run: PackedRun) -> PackedRun:
     return replace(run, engine=storage.dumps("engine", {"engine": run.engine}))
 
 
-def unpack_run(packed: PackedRun, new_engine: Callable[[], EngineT]) -> RunState[EngineT]:
+def unpack_run[EngineT: AskTellEngine](
+    packed: PackedRun, new_engine: Callable[[], EngineT]
+) -> RunState[EngineT]:
     """Undo :func:`pack_run`. If this release cannot read the engine, a new one goes on from the log."""
     try:
         return replace(packed, engine=storage.loads(packed.engine, "engine")["engine"])

@@ -9,15 +9,14 @@ import pickle
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gpcore.blackbox.walk import PICKLING, modules_by_value, reachable
 from gpcore.checks import is_whole
 from gpcore.types import Seed
-
-T = TypeVar("T")
+lazy from gpcore.blackbox.pickling import Pickler
 
 
 def make_rng(seed: Seed, name: str = "seed") -> np.random.Generator:
@@ -33,7 +32,7 @@ def make_rng(seed: Seed, name: str = "seed") -> np.random.Generator:
     return np.random.default_rng(int(seed))
 
 
-def with_fresh_noise(target: T, seed: np.random.SeedSequence, *, global_stream: bool = False) -> T:
+def with_fresh_noise[T](target: T, seed: np.random.SeedSequence, *, global_stream: bool = False) -> T:
     """Return the target with its noise fixed by ``seed``. Its generators move, as in :func:`reseed`."""
     if _holds_spawners(target):
         target = spawned(target, seed)
@@ -41,17 +40,15 @@ def with_fresh_noise(target: T, seed: np.random.SeedSequence, *, global_stream: 
     return target
 
 
-def spawned(target: T, seed: np.random.SeedSequence, searching: bool = False) -> T:
+def spawned[T](target: T, seed: np.random.SeedSequence, searching: bool = False) -> T:
     """Return a copy in which each function with a method ``spawn``, even inside a closure, is spawned.
 
     With ``searching``, a method ``for_search`` is preferred. What cannot be copied is returned as it is.
     """
-    import cloudpickle
-
     seeds = np.random.SeedSequence(seed.generate_state(4))  # Spawning from ``seed`` would change it.
     stand_ins: dict[int, object] = {}
 
-    class Packer(cloudpickle.Pickler):
+    class Packer(Pickler):
         def persistent_id(self, obj: Any) -> int | None:
             if isinstance(obj, type):  # Unpickling a class here would overwrite the original's methods.
                 stand_ins[id(obj)] = obj
@@ -69,7 +66,7 @@ def spawned(target: T, seed: np.random.SeedSequence, searching: bool = False) ->
         # Such a function may be a global of the user's module, which is then copied too.
         with modules_by_value(target) if _holds_spawners(target) else PICKLING:
             Packer(buffer).dump(target)
-    except (TypeError, pickle.PicklingError):
+    except TypeError, pickle.PicklingError:
         return target
     return Unpacker(io.BytesIO(buffer.getvalue())).load()
 

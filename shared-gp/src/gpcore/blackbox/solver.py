@@ -11,12 +11,12 @@ from gpcore.blackbox.log import EvaluationLog
 from gpcore.blackbox.parallel import Executor, Task, Workers
 from gpcore.blackbox.remote import Witness, evaluate_afresh, this_process
 from gpcore.blackbox.resuming import Resumable
-from gpcore.blackbox.run import EngineT, RunState
+from gpcore.blackbox.run import AskTellEngine, RunState
 from gpcore.blackbox.storage import PathLike
 from gpcore.blackbox.target import Outcome
 
 
-class Solver(Resumable[EngineT]):
+class Solver[EngineT: AskTellEngine](Resumable[EngineT]):
     """The base class of all solvers. :class:`~gpcore.blackbox.ask_tell.AskTell` lists the hooks to supply."""
 
     def _drive(
@@ -79,6 +79,8 @@ class Solver(Resumable[EngineT]):
         return witness
 
 
-def new_run(engine: EngineT, log: EvaluationLog, rng: np.random.Generator) -> RunState[EngineT]:
+def new_run[EngineT: AskTellEngine](
+    engine: EngineT, log: EvaluationLog, rng: np.random.Generator
+) -> RunState[EngineT]:
     """Return the state before the first step."""
     return RunState(engine, log, entropy=int(rng.integers(2**63)), checks_precomputed=log.n_precomputed > 0)

@@ -16,15 +16,14 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import IO, Any, ClassVar, SupportsIndex, TypeAlias, TypeVar
+from typing import IO, Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
 from gpcore.blackbox.codec import Decoder, Encoder
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Content: TypeAlias = dict[str, Any]
-SelfT = TypeVar("SelfT", bound="Saveable")
+type PathLike = str | os.PathLike[str]
+type Content = dict[str, Any]
 
 FORMAT = "gpcore"
 VERSION = 1
@@ -41,7 +40,7 @@ _PICKLE_START = (
 _PICKLE_END = pickle.TUPLE1 + pickle.REDUCE + pickle.STOP  # To ZIP readers, this is the archive's comment.
 _ARCHIVE_OFFSET = len(_PICKLE_START) + 8
 
-_CLASSES: dict[str, type["Saveable"]] = {}
+_CLASSES: dict[str, type[Saveable]] = {}
 """The class that loads each kind of file."""
 
 
@@ -100,12 +99,12 @@ class Saveable:
     def __getstate__(self) -> dict[str, object]:
         return vars(self)
 
-    def __copy__(self: SelfT) -> SelfT:
+    def __copy__(self) -> Self:
         new = object.__new__(type(self))
         vars(new).update(self.__getstate__())
         return new
 
-    def __deepcopy__(self: SelfT, memo: dict[int, object]) -> SelfT:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         new = memo[id(self)] = object.__new__(type(self))
         vars(new).update(copy.deepcopy(self.__getstate__(), memo))
         return new

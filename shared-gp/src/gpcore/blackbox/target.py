@@ -40,7 +40,7 @@ class Target:
         try:
             returned = self.fun(X.copy() if self.vectorized else X[0].copy())  # It may edit its argument.
         except Exception as error:
-            add_note(error, f"The target was called at {show(X)}.")
+            error.add_note(f"The target was called at {show(X)}.")
             if is_fatal(error):
                 raise
             return [Outcome(math.nan, error=error)] * len(X)
@@ -81,7 +81,7 @@ def _numbers(returned: object, n: int) -> list[float] | None:
         array = unmasked(returned)
         if array.size == n and array.dtype.kind in "biufO" and max(array.shape, default=1) == n:
             return [float(item) for item in array.flat]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     return None
 
@@ -113,8 +113,3 @@ def is_fatal(error: BaseException) -> bool:
     Any package can mark one so, with the attribute ``is_fatal = True``.
     """
     return getattr(error, "is_fatal", False) is True
-
-
-def add_note(error: BaseException, note: str) -> None:
-    """Attach a line to an exception's traceback, as ``error.add_note`` does from Python 3.11."""
-    vars(error).setdefault("__notes__", []).append(note)

@@ -6,14 +6,16 @@ import logging
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import TypeGuard
+from types import CodeType, FrameType, FunctionType, LazyImportType, ModuleType
+from typing import Any, TypeGuard
+
+lazy import cloudpickle
 
 _OUR_PACKAGES = frozenset(["gpcore", "pybads", "pyibs", "pyvbmc"])
-_DEAD_ENDS = (ModuleType, FrameType, logging.Logger, io.IOBase, threading.Thread)
+_DEAD_ENDS = (ModuleType, LazyImportType, FrameType, logging.Logger, io.IOBase, threading.Thread)
 """These, like a module's namespace, lead to all else in the process. Code reaches into a module by name."""
 PICKLING = threading.RLock()
 """Guards cloudpickle's register of modules, which is global."""
@@ -36,8 +38,6 @@ def reachable(root: object) -> list[object]:
 @contextmanager
 def modules_by_value(root: object) -> Iterator[None]:
     """Let cloudpickle copy the code and state of the user's modules that ``root`` depends on."""
-    import cloudpickle
-
     items = reachable(root)
     items += [sys.modules.get(item.__module__) for item in items if isinstance(item, FunctionType | type)]
     with PICKLING, ExitStack() as stack:
@@ -63,13 +63,23 @@ def _referents(value: object) -> list[object]:
 def _named_by(function: FunctionType) -> list[object]:
     """Return the globals that a function names, and what it names in the user's modules."""
     names = list(dict.fromkeys(_names_in(function.__code__)))
-    named = [function.__globals__.get(name) for name in names]
+    named = _globals_named(function.__globals__, names)
     named += filter(_is_users, map(sys.modules.get, names))  # It may import them when it is called.
     for module in named:  # The list grows by submodules, which are then searched too.
         if _is_users(module):
             known = set(map(id, named))
-            named += [item for item in map(vars(module).get, names) if id(item) not in known]
+            named += [item for item in _globals_named(vars(module), names) if id(item) not in known]
     return [item for item in named if not isinstance(item, FunctionType) or _is_near(item, function)]
+
+
+def _globals_named(namespace: dict[str, Any], names: list[str]) -> list[Any]:
+    """Return a module's globals of these names. The user's lazy imports are made, to see what they hold."""
+    values = [namespace.get(name) for name in names]
+    for i, value in enumerate(values):
+        if isinstance(value, LazyImportType) and _is_users(sys.modules.get(namespace.get("__name__", ""))):
+            with suppress(ImportError):  # The code may never come to need it.
+                values[i] = value.resolve()
+    return values
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

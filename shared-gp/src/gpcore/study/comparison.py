@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.records import record
 from gpcore.study import plots, selection
 from gpcore.study.results import Stored, label_columns, report, unique_columns
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 N_REDRAWS = 200
 """Redraws of the scores, which give the protected exceedance probability's error to about 5%."""
@@ -69,7 +67,7 @@ class Comparison(Stored):
         errors[0] = 0
         return selection.select(CRITERIA[self.criterion][1] * (self.scores + self.scores_sd * errors))
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return a table with a row for each model, best first.
 
         ``difference`` is the total score minus the best model's, and each ``_sd`` is a Monte Carlo error.
@@ -77,8 +75,6 @@ class Comparison(Stored):
         Several groups add ``n_best``, the number of groups in which the model wins, and the
         ``frequency``, ``exceedance`` and ``protected_exceedance`` of random-effects selection.
         """
-        import pandas as pd
-
         total, sd = self.scores.sum(axis=0), np.linalg.norm(self.scores_sd, axis=0)
         columns = {self.criterion: total, f"{self.criterion}_sd": sd, "difference": total - total[0]}
         columns["difference_sd"] = np.r_[0, np.hypot(sd[1:], sd[0])]
@@ -95,10 +91,8 @@ class Comparison(Stored):
             }
         return pd.DataFrame(columns, index=pd.Index(self.models, name="model", tupleize_cols=False))
 
-    def by_group(self) -> "pd.DataFrame":
+    def by_group(self) -> pd.DataFrame:
         """Return the scores and their Monte Carlo errors, with a row for each group and model."""
-        import pandas as pd
-
         names = ("model", self.criterion, f"{self.criterion}_sd")
         return pd.DataFrame(
             unique_columns([*label_columns(self.by, label), *zip(names, cells, strict=True)])
@@ -106,7 +100,7 @@ class Comparison(Stored):
             for cells in zip(self.models, scores, sds, strict=True)
         )
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return ``to_frame()`` with notes on how far to trust it."""
         (name, factor), table, notes = CRITERIA[self.criterion], self.to_frame(), []
         lead = abs(table["difference"].iloc[1])
@@ -120,7 +114,7 @@ class Comparison(Stored):
             notes.append(f"The probability that all models are equally frequent is {self.omnibus_risk:.3g}.")
         return report(table, title, [*notes, *self.notes], probabilities=PROBABILITIES)
 
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
+    def plot(self, ax: Axes | None = None) -> Figure:
         """Draw each group's difference from the best model, with 95% Monte Carlo intervals.
 
         With several groups, a bar marks the mean, and the protected exceedance probability is at the right.

@@ -1,12 +1,9 @@
 """Finding the columns that were computed from a response, as ``correct`` is from a choice and a stimulus."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
-
-if TYPE_CHECKING:
-    import pandas as pd
+lazy import pandas as pd
 
 MAX_LEVELS = 20
 """A column with more values than this is taken to be continuous."""
@@ -15,7 +12,7 @@ MIN_SURPRISE = 20.0
 
 
 def derived_columns(
-    rows: "pd.DataFrame",
+    rows: pd.DataFrame,
     candidates: Sequence[Hashable],
     responses: Sequence[Hashable],
     inputs: Sequence[Hashable],
@@ -37,14 +34,14 @@ def derived_columns(
     ]
 
 
-def _levels(column: "pd.Series") -> Iterator["pd.Series"]:
+def _levels(column: pd.Series) -> Iterator[pd.Series]:
     """Yield the column, and for numbers their sign, which often says what response is right."""
     yield column
     if column.dtype.kind in "if":
         yield np.sign(column).where(column != 0)
 
 
-def _surprise(column: "pd.Series", response: "pd.Series", context: list["pd.Series"]) -> float:
+def _surprise(column: pd.Series, response: pd.Series, context: list[pd.Series]) -> float:
     """Return 0 unless the response and the context fix the column, and else how unlikely that is."""
     cells = column.groupby([*context, response], observed=True)
     if cells.nunique().max() != 1:

@@ -8,17 +8,16 @@ import numbers
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy from pandas.api.types import infer_dtype
 
 from gpcore.records import record
 from gpcore.study import tables
 from gpcore.study.tables import Table
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _WHOLE = ""
 """The name of the one column of data that are not a table."""
@@ -37,7 +36,7 @@ class Fingerprint:
     """The digest of a table as one object. Older files have no other for a table that is not pandas'."""
 
     @classmethod
-    def of(cls, data: object, ignoring: tuple[Hashable, ...] = ()) -> "Fingerprint":
+    def of(cls, data: object, ignoring: tuple[Hashable, ...] = ()) -> Fingerprint:
         """Return the fingerprint of any data. ``ignoring`` names the columns that label the groups."""
         if not tables.is_table(data):
             return cls({_WHOLE: digest(data)})
@@ -50,19 +49,19 @@ class Fingerprint:
         whole = "" if ignoring or tables.is_pandas(data) else digest(data)
         return cls(columns, digest(np.sort(rows).tobytes()), whole)
 
-    def matches(self, other: "Fingerprint") -> bool:
+    def matches(self, other: Fingerprint) -> bool:
         """Return whether the data are the same, but for the order of rows or for extra columns."""
         if self.rows and self.rows == other.rows:
             return True
         fewer, more = sorted((self._comparable(other), other._comparable(self)), key=len)
         return bool(fewer) and fewer.items() <= more.items()
 
-    def contradicts(self, other: "Fingerprint") -> bool:
+    def contradicts(self, other: Fingerprint) -> bool:
         """Return whether a column that both have differs, if only in the order of its rows."""
         ours, theirs = self._comparable(other), other._comparable(self)
         return any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys())
 
-    def _comparable(self, other: "Fingerprint") -> dict[str, str]:
+    def _comparable(self, other: Fingerprint) -> dict[str, str]:
         """Return our digests in the form that ``other`` has too."""
         return {_WHOLE: self.whole} if self.whole and not other.rows else self.columns
 
@@ -101,15 +100,11 @@ def _column_hashes(table: Table, name: Hashable) -> Array:
         return np.zeros(tables.n_rows(table), dtype=np.uint64)
 
 
-def _holds_objects(column: "pd.Series") -> bool:
-    from pandas.api.types import infer_dtype
-
+def _holds_objects(column: pd.Series) -> bool:
     return column.dtype == object and infer_dtype(column).startswith(("mixed", "unknown"))
 
 
-def _cell_hashes(column: "pd.Series") -> Array:
-    import pandas as pd
-
+def _cell_hashes(column: pd.Series) -> Array:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object).infer_objects()
     if column.dtype.kind in "biuf":

@@ -7,18 +7,16 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from gpcore.checks import is_whole
 from gpcore.study import tables
 from gpcore.study.tables import Table
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Label: TypeAlias = Hashable
+type Label = Hashable
 """Text, a number or a tuple of those. ``None`` stands for data that are not split."""
 
 _NUMBER = re.compile(r"[+-]?(\d{1,99}([.,]\d{0,99})?|[.,]\d{1,99})(e[+-]?\d{1,3})?")
@@ -66,8 +64,6 @@ def group_rows(table: Table, by: tuple[Hashable, ...]) -> dict[Label, np.ndarray
 
     A missing label is refused, and so are two labels that may be one.
     """
-    import pandas as pd
-
     _require_table(table)
     keys = [_labels(table, column) for column in by]
     grouped = pd.Series(np.arange(len(keys[0]))).groupby(keys if len(keys) > 1 else keys[0], observed=True)
@@ -103,10 +99,8 @@ def _require_table(data: object) -> None:
     )
 
 
-def _labels(table: Table, column: Hashable) -> "pd.Index":
+def _labels(table: Table, column: Hashable) -> pd.Index:
     """Return one column of labels as an Index, which pandas matches to the rows by position."""
-    import pandas as pd
-
     names = tables.column_names(table)
     if column in names:
         labels = tables.as_series(table, column)
@@ -156,8 +150,6 @@ def _reading(label: Label) -> Hashable:
 
 
 def _is_blank(label: Label) -> bool:
-    import pandas as pd
-
     if isinstance(label, tuple):
         return any(map(_is_blank, label))
     return bool(pd.isna(label)) or _reading(label) == ""

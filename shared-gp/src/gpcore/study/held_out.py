@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.study import plots
 from gpcore.study.comparison import CRITERIA
@@ -13,11 +16,6 @@ from gpcore.study.diagnostics import diagnostics
 from gpcore.study.groups import of_group
 from gpcore.study.results import Result, Results, report
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -51,7 +49,7 @@ class HeldOut(Result):
             return math.nan
         return math.sqrt(len(self.terms) * (self.terms - self.terms[0]).var(ddof=1))  # Equal terms give 0.
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return ``to_frame()``, with notes on how far to trust it."""
         return report(self.to_frame(), _title(self) + of_group(self.label), diagnostics([self]))
 
@@ -60,7 +58,7 @@ class HeldOut(Result):
         return [*row, (f"{self.criterion}_sd", self.total_sd), ("n_rows", len(self.term_of_row))]
 
     @staticmethod
-    def paired(results: Sequence["HeldOut"]) -> Array | None:
+    def paired(results: Sequence[HeldOut]) -> Array | None:
         """Return several models' scores of the same parts of the data, (parts, models), if they have any."""
         coarsest = min(results, key=lambda result: len(result.terms))
         columns = []
@@ -77,11 +75,8 @@ class HeldOut(Result):
         return np.column_stack(columns)
 
 
-HeldOutT = TypeVar("HeldOutT", bound=HeldOut)
-
-
 @dataclass(eq=False, repr=False)
-class HeldOutByGroup(Results[HeldOutT]):
+class HeldOutByGroup[HeldOutT: HeldOut](Results[HeldOutT]):
     """Each group's held-out log-likelihood, by label."""
 
     @property
@@ -89,13 +84,13 @@ class HeldOutByGroup(Results[HeldOutT]):
         """The sum over the groups. It is NaN if one of them failed."""
         return sum(result.total for result in self.values())
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return ``to_frame()``, with the total and notes on how far to trust it."""
         notes = [] if math.isnan(self.total) else [f"The sum over {len(self)} groups is {self.total:.2f}."]
         notes += diagnostics(self.values())
         return report(self.to_frame(), f"{_title(next(iter(self.values())))}, by group", notes)
 
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
+    def plot(self, ax: Axes | None = None) -> Figure:
         """Draw each group's score for an average row, with its 95% interval.
 
         Parameters

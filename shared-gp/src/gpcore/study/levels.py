@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from gpcore.study import tables
 from gpcore.study.groups import group_rows, label_text, listing, plain_label
@@ -105,8 +106,6 @@ def _python_scalar(value: object) -> object:
 
 def _factorized(column: object) -> tuple[Array, list[object]]:
     """Return each entry's number among the distinct entries, and those. Hashing is quicker than sorting."""
-    import pandas as pd
-
     if isinstance(column, pd.Series | pd.Index):
         codes, distinct = column.factorize(use_na_sentinel=False)
         return codes, list(distinct)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
+lazy import pandas as pd
 
 from gpcore.study import tables
 from gpcore.study.groups import Label, listing
@@ -57,8 +58,6 @@ def refuse_column(groups: Sequence[_Group], column: Hashable) -> None:
 
 def missing_rows(values: Table) -> list[Hashable]:
     """Return the rows that hold a null or NaN. In a masked array, the mask deals with them."""
-    import pandas as pd
-
     if has_columns(values):
         return _in_any(values[name] for name in tables.column_names(values))
     if isinstance(values, tuple) and any(map(tables.is_column, values)):  # Such as (X, y).
@@ -67,7 +66,7 @@ def missing_rows(values: Table) -> list[Hashable]:
         return []
     try:
         gaps = pd.isna(values if isinstance(values, pd.Series) else tables.as_array(values))
-    except (TypeError, ValueError, RuntimeError):  # It has no array, like a tensor that is on a GPU.
+    except TypeError, ValueError, RuntimeError:  # It has no array, like a tensor that is on a GPU.
         return []
     return tables.row_names(values, np.unique(np.nonzero(np.atleast_1d(gaps))[0]))
 

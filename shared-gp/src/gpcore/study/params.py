@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
+lazy from scipy.stats import loguniform
 
 from gpcore.blackbox.bounds import Box, check_box
 from gpcore.records import record
@@ -109,8 +110,6 @@ class Param:
         """Return the prior as it is used: cut to the bounds and renormalised."""
         prior = self.prior
         if prior is None and self.log and self.lower > 0 and self.upper < math.inf:
-            from scipy.stats import loguniform
-
             prior = loguniform(self.lower, self.upper)
         return cut_prior(prior, self.lower, self.upper, self.integer)
 
@@ -275,7 +274,7 @@ class Space:
         """Return the parameters as plain data."""
         return {name: replace(param, prior=None) for name, param in self.params.items()}
 
-    def holding(self, x: Array) -> "Space":
+    def holding(self, x: Array) -> Space:
         """Return the space that is left when the entries of ``x`` that are not NaN are fixed."""
         held = {
             self.names[i]: replace(self.free[i], fixed=self.free[i].wrap(x[i]).item(), prior=None)

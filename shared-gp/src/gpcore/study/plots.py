@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.ticker import LogLocator, NullFormatter
+lazy from scipy.special import stdtrit
 
 from gpcore.study.groups import Label, label_text
 from gpcore.types import Array
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-Panels: TypeAlias = "Axes | Sequence[Axes] | Array | None"
+type Panels = "Axes | Sequence[Axes] | Array | None"
 """The user's axes, one for each panel, or ``None`` for a new figure."""
 
 Z95 = 1.959964
@@ -32,7 +33,7 @@ def plain_text(text: Label) -> str:
     return label_text(text).replace("$", r"\$")
 
 
-def panels(ax: Panels, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple["Figure", list["Axes"]]:
+def panels(ax: Panels, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple[Figure, list[Axes]]:
     """Return a figure and ``n`` axes: the user's own, or new ones of ``size`` inches each."""
     if not n:
         raise ValueError("Every parameter is fixed, so there is nothing to draw.")
@@ -41,8 +42,6 @@ def panels(ax: Panels, n: int, size: tuple[float, float] = (3.6, 2.9)) -> tuple[
         if len(axes) != n:
             raise ValueError(f"ax must hold one Axes for each of the {n} panels, got {len(axes)}.")
         return axes[0].figure, axes
-    import matplotlib.pyplot as plt
-
     n_rows = math.ceil(n / MAX_COLUMNS)
     n_columns = math.ceil(n / n_rows)
     figure = plt.figure(figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained")
@@ -60,7 +59,7 @@ def by_group(
     caption: str | None = None,
     open_ends: Mapping[str, Array] | None = None,
     logarithmic: Collection[str] = (),
-) -> "Figure":
+) -> Figure:
     """Draw a panel for each parameter, whose array has a row of (estimate, lower, upper) for each group.
 
     An estimate without an interval is hollow. With a ``caption``, which says what the intervals are, the
@@ -70,7 +69,7 @@ def by_group(
     height = 0.9 + 0.24 * min(len(labels), MAX_LABELS) + 0.6 * with_mean
     figure, axes = panels(ax, len(columns), size=(2.6, height))
     rows, step = np.arange(len(labels)), math.ceil(len(labels) / MAX_LABELS)
-    ticks = dict(zip(rows[::step].tolist(), map(plain_text, labels[::step]), strict=True))
+    ticks: dict[float, str] = dict(zip(rows[::step].tolist(), map(plain_text, labels[::step]), strict=True))
     if with_mean:
         ticks[len(labels) - 1 + 1.5 * step] = "Mean"
     for panel, (name, column) in zip(axes, columns.items(), strict=True):
@@ -99,10 +98,8 @@ def by_group(
     return figure
 
 
-def use_log_axis(ax: "Axes", values: Array) -> None:
+def use_log_axis(ax: Axes, values: Array) -> None:
     """Make the horizontal axis logarithmic if the values span enough for that to show."""
-    from matplotlib.ticker import LogLocator, NullFormatter
-
     finite = values[np.isfinite(values)]
     if len(finite) and (ratio := finite.max() / finite.min()) > LOG_AXIS_RATIO:
         ax.set_xscale("log")
@@ -112,7 +109,7 @@ def use_log_axis(ax: "Axes", values: Array) -> None:
             ax.xaxis.set_minor_formatter(NullFormatter())
 
 
-def intervals(ax: "Axes", heights: Array, ends: Array, is_open: Array, color: str = "C0") -> None:
+def intervals(ax: Axes, heights: Array, ends: Array, is_open: Array, color: str = "C0") -> None:
     """Draw horizontal intervals, (n, 2). An open end is an arrow, and an infinite one stops at the edge."""
     ends = np.where(np.isfinite(ends) | np.isnan(ends), ends, np.clip(ends, *ax.get_xlim()))
     ax.hlines(heights, *ends.T, color=color, linewidth=1.2, zorder=1)
@@ -121,10 +118,8 @@ def intervals(ax: "Axes", heights: Array, ends: Array, is_open: Array, color: st
         ax.plot(ends[rows, side], heights[rows], arrow, color=color, markersize=5)
 
 
-def _draw_mean(ax: "Axes", values: Array, height: float) -> None:
+def _draw_mean(ax: Axes, values: Array, height: float) -> None:
     """Draw the mean, which on a logarithmic axis is the geometric one, with Student's interval."""
-    from scipy.special import stdtrit
-
     if len(values) < 2:
         return
     geometric = ax.get_xscale() == "log"

@@ -4,9 +4,10 @@ from collections.abc import Hashable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from gpcore.blackbox.storage import PathLike
 from gpcore.checks import whole_number
@@ -24,9 +25,6 @@ from gpcore.study.runner import Job, open_study
 from gpcore.study.simulation import Responses, Simulate, Simulator, kept_columns
 from gpcore.study.tables import Table
 from gpcore.types import Array, Seed
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 DRAWS_PER_JOB = 25
 _PlainTable = dict[Hashable, PlainColumn]
@@ -96,8 +94,6 @@ class Predicts:
 
 def _stale_columns(prediction: Prediction, is_read: Mapping[Hashable, bool]) -> tuple[Hashable, ...]:
     """Return the columns that follow from the real responses, and that the simulator left as they were."""
-    import pandas as pd
-
     kept = [name for name in prediction.columns if name not in (*prediction.responses, *prediction.by)]
     inputs = [name for name in kept if is_read.get(name)]
     unread = [name for name in kept if name in is_read and name not in inputs]
@@ -125,7 +121,7 @@ def _index_names(data: Table) -> list[Hashable]:
     return [name for name in data.index.names if name is not None] if tables.is_pandas(data) else []
 
 
-def _as_frame(data: Table) -> "pd.DataFrame":
+def _as_frame(data: Table) -> pd.DataFrame:
     """Return a data set with all that it holds as columns. A bare array becomes the column ``value``."""
     if not tables.is_table(data):
         if np.ndim(data) != 1:
@@ -140,8 +136,6 @@ def _simulate(
     simulator: Simulator, X: Array, seed: int, job: Job
 ) -> tuple[_PlainTable, list[int], list[Hashable]]:
     """Return a data set for each row of ``X``, end to end; their lengths; and the columns that are new."""
-    import pandas as pd
-
     design, params = job.problem.data, job.problem.space.params
     frames = list(map(_as_frame, simulator.datasets([named(params, x) for x in X], design, seed)))
     kept = [] if design is None else kept_columns(_as_frame(design), frames[0])
@@ -149,13 +143,11 @@ def _simulate(
     return _plain(pd.concat(frames, ignore_index=True)), list(map(len, frames)), new
 
 
-def _plain(frame: "pd.DataFrame") -> _PlainTable:
+def _plain(frame: pd.DataFrame) -> _PlainTable:
     return {name: PlainColumn.of(column) for name, column in frame.items()}
 
 
 def _assembled(batches: Mapping[Problem, list[Any]], by: tuple[Hashable, ...]) -> Prediction:
-    import pandas as pd
-
     frames, draws = [], []
     responses: dict[Hashable, None] = {}
     for problem, outputs in batches.items():

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.checks import whole_number
 from gpcore.records import record
@@ -14,11 +17,6 @@ from gpcore.study.arguments import check_level
 from gpcore.study.groups import by_columns, listing, plain_label
 from gpcore.study.results import Stored, report
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Statistic = str | float | Sequence[float] | Callable[[Any], float]
 Columns = str | Sequence[str] | None
@@ -37,10 +35,8 @@ class PlainColumn:
     levels: list[Hashable] | None = None
 
     @classmethod
-    def of(cls, series: "pd.Series") -> "PlainColumn":
+    def of(cls, series: pd.Series) -> PlainColumn:
         """Return a column's plain form. Categories keep their order, and other objects become their text."""
-        import pandas as pd
-
         if series.dtype == object and pd.api.types.infer_dtype(series) != "string":
             series = series.map(plain_label, na_action="ignore")
             if all(isinstance(value, int | float) for value in series.dropna().unique()):
@@ -51,10 +47,8 @@ class PlainColumn:
         categorical = pd.Categorical(series)
         return cls(np.asarray(categorical.codes), [plain_label(level) for level in categorical.categories])
 
-    def to_pandas(self) -> "Array | pd.Categorical":
+    def to_pandas(self) -> Array | pd.Categorical:
         """Return the values, as categories if they are not numbers."""
-        import pandas as pd
-
         if self.levels is None:
             return self.values
         return pd.Categorical.from_codes(self.values, pd.Index(self.levels, tupleize_cols=False))
@@ -91,14 +85,12 @@ class Prediction(Stored):
         return int(self.draws.max()) + 1
 
     @cached_property
-    def _rows(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def _rows(self) -> pd.DataFrame:
         return pd.DataFrame(
             {name: own.to_pandas() for name, own in self.columns.items() if name not in self.stale}
         )
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return the simulated trials as one table, whose column ``draw`` numbers the data sets."""
         simulated, name = self.draws >= 0, "draw"
         table = self._rows[simulated].reset_index(drop=True)
@@ -115,7 +107,7 @@ class Prediction(Stored):
         *,
         level: float = 0.95,
         bins: int | None = None,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """Return a statistic of the data in each condition, beside its range in the simulations.
 
         The statistic is computed for each group, and then averaged over the groups that have the condition.
@@ -142,8 +134,6 @@ class Prediction(Stored):
             Indexed by the statistic and the conditions, with the columns ``data``, ``predicted`` (the
             median of the simulations), ``lower``, ``upper`` and ``p``, the two-sided tail probability.
         """
-        import pandas as pd
-
         check_level(level)
         conditions = self._existing(by_columns(by))
         values = self._statistics(self._existing(by_columns(response)), conditions, statistic, bins)
@@ -171,8 +161,8 @@ class Prediction(Stored):
         *,
         level: float = 0.95,
         bins: int | None = None,
-        ax: "Axes | Sequence[Axes] | None" = None,
-    ) -> "Figure":
+        ax: Axes | Sequence[Axes] | None = None,
+    ) -> Figure:
         """Draw ``summary``: the data as dots, and the simulations as bands.
 
         The first condition runs along the x axis. Quantiles, or else the second condition, get colours. Each
@@ -210,10 +200,8 @@ class Prediction(Stored):
         conditions: tuple[Hashable, ...],
         statistic: Statistic,
         bins: int | None,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """Return a table with a row for each statistic and condition, and a column for each data set."""
-        import pandas as pd
-
         rows = self._rows
         groups = rows.groupby(list(self.by), observed=True).ngroup() if self.by else np.zeros(len(rows))
         cells = [_binned(rows[name], bins).rename(f"condition {i}") for i, name in enumerate(conditions)]
@@ -228,7 +216,7 @@ class Prediction(Stored):
         return pd.concat(means).reindex(columns=range(-1, self.n_draws))
 
 
-def _mean_over_groups(values: "pd.Series") -> "pd.DataFrame":
+def _mean_over_groups(values: pd.Series) -> pd.DataFrame:
     """Return a row for each condition and a column for each data set."""
     levels = [name for name in values.index.names if name != "group"]
     means = values.astype(float).groupby(level=levels, observed=True).mean()
@@ -240,19 +228,15 @@ def _name_of(statistic: object) -> str:
     return name if isinstance(name, str) and name != "<lambda>" else "statistic"
 
 
-def _binned(condition: "pd.Series", bins: int | None) -> "pd.Series":
+def _binned(condition: pd.Series, bins: int | None) -> pd.Series:
     """Return a condition as it is, or with each number replaced by the mean of its bin."""
-    import pandas as pd
-
     most, n_bins = (MAX_LEVELS, N_BINS) if bins is None else (whole_number("bins", bins),) * 2
     if condition.dtype.kind not in "iuf" or condition.nunique() <= most:
         return condition
     return condition.groupby(pd.qcut(condition, n_bins, labels=False, duplicates="drop")).transform("mean")
 
 
-def _of_response(
-    values: "pd.Series", keys: list["pd.Series"], statistic: Statistic
-) -> dict[str, "pd.Series"]:
+def _of_response(values: pd.Series, keys: list[pd.Series], statistic: Statistic) -> dict[str, pd.Series]:
     """Return one or more statistics of a response by their names, each for every combination of keys."""
     name = values.name
     if values.dtype.kind not in "biuf" and not callable(statistic):

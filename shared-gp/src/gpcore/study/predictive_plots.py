@@ -2,17 +2,15 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.study import plots
 from gpcore.study.groups import label_text
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MAX_PANELS = 60
 LEGEND_BESIDE: dict[str, Any] = {
@@ -26,20 +24,24 @@ LEGEND_INCHES = 1.3
 DODGE = 0.4
 """The width over which the series of one category are spread, so that their bars do not overlap."""
 
+# A dataclass evaluates its annotations, but not the aliases in them, so these leave pandas unloaded.
+type Frame = pd.DataFrame
+type Index = pd.Index
+
 
 @dataclass(frozen=True, eq=False)
 class _Panel:
     title: str
     y_label: str
     legend_title: str
-    series: dict[str, "pd.DataFrame"]
+    series: dict[str, Frame]
     """By its name in the legend, each series' rows of the summary, indexed by the values on the x axis."""
-    x_values: "pd.Index"
+    x_values: Index
 
 
 def draw(
-    summaries: Mapping[Hashable, "pd.DataFrame"], level: float, ax: "Axes | Sequence[Axes] | None"
-) -> "Figure":
+    summaries: Mapping[Hashable, pd.DataFrame], level: float, ax: Axes | Sequence[Axes] | None
+) -> Figure:
     """Draw each response's summary, which is indexed by the statistic and the conditions."""
     by_response = [_panels(response, summary) for response, summary in summaries.items()]
     if (n_panels := sum(map(len, by_response))) > MAX_PANELS:
@@ -66,9 +68,7 @@ def draw(
     return figure
 
 
-def _panels(response: Hashable, summary: "pd.DataFrame") -> list[_Panel]:
-    import pandas as pd
-
+def _panels(response: Hashable, summary: pd.DataFrame) -> list[_Panel]:
     index = summary.index
     statistics, *conditions = (pd.Series(index.get_level_values(i)) for i in range(index.nlevels))
     x = conditions.pop(0) if conditions else pd.Series("", statistics.index, name="")
@@ -95,7 +95,7 @@ def _panels(response: Hashable, summary: "pd.DataFrame") -> list[_Panel]:
     return panels
 
 
-def _draw_panel(axis: "Axes", panel: _Panel, names: list[str]) -> None:
+def _draw_panel(axis: Axes, panel: _Panel, names: list[str]) -> None:
     is_numeric = panel.x_values.dtype.kind in "iuf" and len(panel.x_values) > 1
     for name, rows in panel.series.items():
         rank = names.index(name)

@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy.integrate import quad
 
 from gpcore.types import Array
 
-Distribution: TypeAlias = Any
+type Distribution = Any
 """One of SciPy's, of the older or the newer kind, or one of ``pyvbmc.priors``. They share no base class."""
 
 CENTRAL = np.array([0.1, 0.9])
@@ -76,7 +77,7 @@ def _support(prior: Distribution) -> tuple[float, float]:
         low, high = (float(np.asarray(end).item()) for end in prior.support())
         if low < high:
             return low, high
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         pass
     raise TypeError(
         "prior must be a valid distribution of one variable, such as scipy.stats.norm(0, 1) "
@@ -113,8 +114,6 @@ def _by_summing(log_density: Callable[[ArrayLike], Array], lower: float, upper: 
 
 def _by_integrating(prior: Distribution, lower: float, upper: float) -> tuple[float, Array]:
     """Split the range at the prior's own draws, so that quadrature cannot step over its peak."""
-    from scipy.integrate import quad
-
     draws = np.sort(np.ravel(prior.sample(1000, np.random.default_rng(0))))
     draws = draws[(lower < draws) & (draws < upper)]
     reach = 10 * np.ptp(draws) if len(draws) else 0.0

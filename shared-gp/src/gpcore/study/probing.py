@@ -27,6 +27,7 @@ from gpcore.study.problem import (
     same_values,
 )
 from gpcore.types import Array
+lazy from gpcore.blackbox.pickling import dumps
 
 AllowMissing = bool | str | Iterable[Hashable] | None
 
@@ -167,10 +168,8 @@ def sendable(problem: Problem, seed: np.random.SeedSequence) -> Problem:
 
 
 def _can_pickle(value: object) -> bool:
-    import cloudpickle
-
     with suppress(Exception):
-        return bool(cloudpickle.dumps(value))
+        return bool(dumps(value))
     return False
 
 
@@ -206,7 +205,7 @@ class Stamp:
     """Those of the packages that drew the noise. Others may draw other noise from the same seed."""
 
     @classmethod
-    def of(cls, problem: Problem, seed: np.random.SeedSequence) -> "Stamp":
+    def of(cls, problem: Problem, seed: np.random.SeedSequence) -> Stamp:
         """Evaluate the model across the plausible box."""
         X = _spread_points(problem, seed)
         objective = Objective.seeded(problem, seed, searching=True)

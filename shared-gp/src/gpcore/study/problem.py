@@ -15,7 +15,7 @@ from gpcore.blackbox.bounds import unmasked
 from gpcore.blackbox.log import Evaluations
 from gpcore.blackbox.replicates import Change, differ, find_change
 from gpcore.blackbox.seeds import reseed, spawned
-from gpcore.blackbox.target import add_note, is_fatal
+from gpcore.blackbox.target import is_fatal
 from gpcore.study.fingerprints import Fingerprint
 from gpcore.study.groups import Label, count_observations, listing, of_group
 from gpcore.study.params import Space, named
@@ -108,12 +108,12 @@ class Objective:
     faults: Faults = field(default_factory=Faults)
 
     @classmethod
-    def seeded(cls, problem: Problem, seed: np.random.SeedSequence, searching: bool = False) -> "Objective":
+    def seeded(cls, problem: Problem, seed: np.random.SeedSequence, searching: bool = False) -> Objective:
         """Return an objective whose noise depends on ``seed`` alone, in whichever process it runs."""
         objective = cls(problem, problem.log_likelihood, searching)
         return objective if problem.noise == "exact" else objective.spawn(seed)
 
-    def spawn(self, seed: np.random.SeedSequence) -> "Objective":
+    def spawn(self, seed: np.random.SeedSequence) -> Objective:
         """Return the objective with every random stream that it may use set from ``seed``."""
         fun = spawned(self.fun, seed, self.searching)
         reseed(
@@ -153,7 +153,7 @@ class Objective:
             yield dict(p), copy.deepcopy(problem.data) if problem.edits_data else problem.data
         except Exception as error:
             group = "" if problem.label is None else f" and the data of group {problem.label!r}"
-            add_note(error, f"The call was log_likelihood(p, data), with p = {p}{group}.")
+            error.add_note(f"The call was log_likelihood(p, data), with p = {p}{group}.")
             space, self.faults.last = problem.space, error
             # A model is often undefined at the very end of a range, as at an SD of 0, which does no harm.
             if not np.any(((x == space.box.lb) | (x == space.box.ub)) & ~space.integer):
@@ -283,7 +283,7 @@ def _as_numbers(value: object) -> Array:
         if array.dtype.kind == "O":  # Unlike astype, this refuses None and text.
             return np.reshape([float(item + 0) for item in array.flat], array.shape)
         return array.astype(float, casting="same_kind", copy=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise _wrong_form(value) from None
 
 

@@ -46,7 +46,7 @@ class Report(pd.DataFrame):
             return ["" if value is None else str(value) for value in self[name]]
         if name in self.probabilities:
             return [probability_text(value) for value in self[name]]
-        return list(map(number_text, self[name], self._errors_of(name)))
+        return list(map(number_text, self[name], self._errors_of(name), strict=True))
 
     def _errors_of(self, name: Hashable) -> Array:
         if isinstance(given := self.errors.get(name), np.ndarray):

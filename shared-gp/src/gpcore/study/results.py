@@ -5,9 +5,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+lazy import pandas as pd
 
 from gpcore.blackbox import Evaluations, storage
 from gpcore.study.arguments import make_problems
@@ -18,27 +19,19 @@ from gpcore.study.params import Param, Space, free_names, named, study_names
 from gpcore.study.problem import LogLikelihood, Noise, Problem, same_values
 from gpcore.study.runner import Study
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from gpcore.study.report import Report
-
-SelfT = TypeVar("SelfT", bound="Stored")
+lazy from gpcore.study.report import Report
 
 
 def report(
-    table: "pd.DataFrame | Mapping[str, object] | Array",
+    table: pd.DataFrame | Mapping[str, object] | Array,
     title: str,
     notes: Iterable[str],
-    index: "Sequence[Label] | pd.Index | None" = None,
+    index: Sequence[Label] | pd.Index | None = None,
     *,
     errors: Mapping[Label, Label | Array] | None = None,
     probabilities: Sequence[Label] = (),
-) -> "Report":
+) -> Report:
     """Return a summary. ``table`` and ``index`` are as for a DataFrame, and the rest as in ``Report``."""
-    from gpcore.study.report import Report
-
     shown = Report(table, index)
     shown.title, shown.notes, shown.errors, shown.probabilities = (
         title,
@@ -53,7 +46,7 @@ class Shown(ABC):
     """Is printed, and shown in a notebook, as its summary."""
 
     @abstractmethod
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return a table that is shown with a title and notes, which are its ``title`` and ``notes``."""
 
     def __repr__(self) -> str:
@@ -80,7 +73,7 @@ class Stored(Shown, storage.Saveable):
         storage.save(file, self._kind, {"result": self}, overwrite=overwrite)
 
     @classmethod
-    def load(cls: type[SelfT], file: storage.PathLike) -> SelfT:
+    def load(cls, file: storage.PathLike) -> Self:
         """Read what ``save`` wrote. No code in the file is run.
 
         Parameters
@@ -141,13 +134,11 @@ class Result(Stored):
     def _row(self) -> Sequence[tuple[Label, object]]:
         """Return the columns of ``to_frame`` after the labels, with their values."""
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return the result as a table of one row."""
         return _table([self])
 
-    def attach(
-        self: SelfT, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object = None
-    ) -> SelfT:
+    def attach(self, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object = None) -> Self:
         """Give a loaded result its model and data again, for the methods that call the model.
 
         Parameters
@@ -223,11 +214,8 @@ def origin(study: Study, problem: Problem, by: tuple[Label, ...], landmark: Eval
     }
 
 
-ResultT = TypeVar("ResultT", bound=Result)
-
-
 @dataclass(eq=False, repr=False)
-class Results(Stored, Mapping[Label, ResultT], Generic[ResultT]):
+class Results[ResultT: Result](Stored, Mapping[Label, ResultT]):
     """Each group's result, by label."""
 
     groups: dict[Label, ResultT]
@@ -255,13 +243,11 @@ class Results(Stored, Mapping[Label, ResultT], Generic[ResultT]):
         ordered = dict.fromkeys(name for result in self.values() for name in study_names(result.parameters))
         return [name for name in ordered if name in free]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return a table with a row for each group."""
         return _table(list(self.values()))
 
-    def attach(
-        self: SelfT, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object
-    ) -> SelfT:
+    def attach(self, log_likelihood: LogLikelihood, params: Mapping[str, Param], data: object) -> Self:
         """Give loaded results their model and data again, for the methods that call the model.
 
         Parameters
@@ -315,9 +301,7 @@ def label_columns(by: tuple[Label, ...], label: Label) -> list[tuple[Label, obje
     return list(zip(by, label if len(by) > 1 and isinstance(label, tuple) else [label], strict=False))
 
 
-def _table(results: Sequence[Result]) -> "pd.DataFrame":
-    import pandas as pd
-
+def _table(results: Sequence[Result]) -> pd.DataFrame:
     return pd.DataFrame([unique_columns([*label_columns(r.by, r.label), *r._row()]) for r in results])
 
 

@@ -11,9 +11,10 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from tqdm import tqdm
 
 from gpcore.blackbox import CheckpointError, Evaluations, FileFormatError
 from gpcore.blackbox.journal import CheckpointInUseError, exclusive
@@ -30,10 +31,6 @@ from gpcore.study.groups import Label
 from gpcore.study.problem import Objective, Problem, describe
 from gpcore.types import Array, Seed
 
-if TYPE_CHECKING:
-    from tqdm import tqdm
-
-
 __all__ = ["Job", "SolverRun", "Study", "open_study"]
 
 
@@ -43,7 +40,7 @@ class Job:
 
     problem: Problem
     name: str
-    work: Callable[["Job"], object]
+    work: Callable[[Job], object]
     keep: bool = False
     """Whether a checkpoint keeps the result, which is then a record with a field ``error``."""
     seed: int = 0
@@ -95,7 +92,7 @@ class Study:
     """Runs the jobs of one stage, such as the fits. Make one with :func:`open_study`."""
 
     def __init__(
-        self, stage: str, entropy: int, workers: Workers, store: Folder | None, verify: bool, bar: "tqdm"
+        self, stage: str, entropy: int, workers: Workers, store: Folder | None, verify: bool, bar: tqdm
     ) -> None:
         self.stage, self.entropy, self._workers, self._store, self._bar = stage, entropy, workers, store, bar
         self._verify = verify
@@ -249,8 +246,6 @@ def open_study(
     verify: bool = True,
 ) -> Iterator[Study]:
     """Yield a study. ``settings`` is plain data that must be equal for ``checkpoint`` to be resumed."""
-    from tqdm import tqdm
-
     workers, entropy, store = Workers(n_jobs, executor), int(make_rng(seed).integers(2**63)), None
     with ExitStack() as stack:
         if checkpoint is not None:

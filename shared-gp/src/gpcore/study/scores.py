@@ -4,9 +4,10 @@ import itertools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from gpcore.study import tables
 from gpcore.study.comparison import CRITERIA, Comparison
@@ -15,9 +16,6 @@ from gpcore.study.groups import by_columns, listing, of_group, plain_label
 from gpcore.study.held_out import HeldOut
 from gpcore.study.results import Result, Results, as_groups
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Grouped = dict[Any, Mapping[Any, Any]]
 """For each model's name, its result for each group's label."""
@@ -222,10 +220,8 @@ def _holds_scores(entry: object) -> bool:
     return tables.is_column(entry) or all(isinstance(part, numbers.Real) for part in parts)
 
 
-def _score_frame(table: Any) -> "pd.DataFrame":
+def _score_frame(table: Any) -> pd.DataFrame:
     """Return a table of scores. Columns that have labels of their own are matched by those."""
-    import pandas as pd
-
     if not isinstance(table, Mapping):
         return tables.to_pandas(table)
     if all(isinstance(entry, pd.Series | Mapping) for entry in table.values()):
@@ -264,7 +260,7 @@ def _compare_table(table: object, criterion: str | None, by: tuple[Any, ...]) ->
     return _ranked(criterion, names, columns, labels, scores, np.zeros_like(scores), [])
 
 
-def _label_columns(frame: "pd.DataFrame") -> tuple[Any, ...]:
+def _label_columns(frame: pd.DataFrame) -> tuple[Any, ...]:
     """Return the columns of text. Raise if a column of numbers may hold labels rather than scores."""
     kinds = {name: dtype.kind for name, dtype in frame.dtypes.items()}
     text = [name for name, kind in kinds.items() if kind not in "iuf"]

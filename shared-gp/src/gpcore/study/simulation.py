@@ -1,6 +1,7 @@
 """Simulating whole data sets from a model, for predictions and recovery studies."""
 
 import copy
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -44,7 +45,7 @@ class Simulator:
     is_likelihoods_own: bool = False
 
     @classmethod
-    def of(cls, log_likelihood: LogLikelihood, simulate: Simulate | None, response: Responses) -> "Simulator":
+    def of(cls, log_likelihood: LogLikelihood, simulate: Simulate | None, response: Responses) -> Simulator:
         """Return the simulator that the user's arguments describe."""
         if simulate is None and hasattr(log_likelihood, "simulate_data"):
             return cls(log_likelihood.simulate_data, is_likelihoods_own=True)
@@ -157,7 +158,7 @@ class Simulator:
             Objective.seeded(replace(job.problem, data=dataset), job.stream(0)).evaluate_all(around).y
             for dataset in self.datasets([p] * N_TEST_DATASETS, design, job.seed)
         ]
-        if not np.isfinite(values).all():
+        if not np.isfinite(np.stack(values)).all():
             return False
         scores = np.subtract(*np.split(np.array(values), 2, axis=1))
         errors = scores.std(axis=0, ddof=1) / np.sqrt(N_TEST_DATASETS)
@@ -203,7 +204,9 @@ def _read_among(columns: list[Hashable], problem: Problem, x: Array, job: Job) -
     def matter(names: list[Hashable]) -> bool:
         value = value_without(names)
         return (
-            not same_values(value, usual) if problem.noise == "exact" else np.isnan(value) > np.isnan(usual)
+            not same_values(value, usual)
+            if problem.noise == "exact"
+            else math.isnan(value) > math.isnan(usual)
         )
 
     if not columns:

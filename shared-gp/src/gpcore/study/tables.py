@@ -6,32 +6,27 @@ Rows are always taken by position, and what comes back is a table of the kind th
 
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy import narwhals as nw
+lazy import pandas as pd
+lazy from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
 
 from gpcore.types import Array
 
-if TYPE_CHECKING:
-    import narwhals as nw
-    import pandas as pd
-
-Table: TypeAlias = Any
+type Table = Any
 """The user's table. The libraries share no base class, and most of them are not installed."""
 
 
 def is_frame(data: object) -> bool:
     """Return whether ``data`` is a data frame of any library."""
-    from narwhals.dependencies import is_into_dataframe
-
     return is_into_dataframe(data)
 
 
 def is_pandas(data: object) -> bool:
     """Return whether ``data`` is a pandas DataFrame, without importing pandas to find out."""
-    from narwhals.dependencies import is_pandas_dataframe
-
     return is_pandas_dataframe(data)
 
 
@@ -70,8 +65,6 @@ def n_rows(table: Table) -> int:
 
 def row_names(data: object, positions: Iterable[int]) -> list[Hashable]:
     """Return what the user calls some rows: their index in pandas, and elsewhere their positions."""
-    import pandas as pd
-
     rows = [int(position) for position in positions]
     return list(data.index[rows].tolist()) if isinstance(data, pd.DataFrame | pd.Series) else list(rows)
 
@@ -83,8 +76,6 @@ def column(table: Table, name: Hashable) -> Array:
 
 def as_array(values: Any) -> Array:
     """Return a column of any library, or a list, as an array with an entry for each row."""
-    import narwhals as nw
-
     if nw.dependencies.is_into_series(values):
         return nw.from_native(values, series_only=True).to_numpy()
     if not isinstance(values, list | tuple):
@@ -95,11 +86,8 @@ def as_array(values: Any) -> Array:
     return np.fromiter(values, object, len(values))  # NumPy would turn a number or NaN among text into text.
 
 
-def as_series(table: Table, name: Hashable) -> "pd.Series":
+def as_series(table: Table, name: Hashable) -> pd.Series:
     """Return a column as a pandas Series with the nearest dtype. A constant is repeated for each row."""
-    import narwhals as nw
-    import pandas as pd
-
     values = table[name]
     if isinstance(values, pd.Series):
         return values if is_pandas(table) else values.reset_index(drop=True)
@@ -120,10 +108,8 @@ def as_series(table: Table, name: Hashable) -> "pd.Series":
     return pd.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
 
 
-def to_pandas(table: Table) -> "pd.DataFrame":
+def to_pandas(table: Table) -> pd.DataFrame:
     """Return a table as a pandas DataFrame. One that is so already is returned itself."""
-    import pandas as pd
-
     if is_pandas(table):
         return table
     return pd.DataFrame({name: as_series(table, name) for name in column_names(table)})
@@ -139,8 +125,6 @@ def take_rows(table: Table, rows: ArrayLike) -> Table:
 
 
 def _take(values: Any, positions: Array) -> Any:
-    import narwhals as nw
-
     if isinstance(values, list | tuple | range):
         return [values[position] for position in positions]
     return nw.to_native(
@@ -163,8 +147,6 @@ def row_order(values: Any, table: Table) -> Array | slice:
 
 def with_columns(table: Table, new: Mapping[Any, ArrayLike]) -> Table:
     """Return a table with some columns replaced or added. Each has a value for each row, in order."""
-    import narwhals as nw
-
     arrays = {name: as_array(values) for name, values in new.items()}
     if wrong := {name: array.shape for name, array in arrays.items() if array.shape[:1] != (n_rows(table),)}:
         raise ValueError(f"The table has {n_rows(table)} rows, but the new columns have the shapes {wrong}.")
@@ -191,9 +173,7 @@ def without_columns(table: Table, names: Iterable[Hashable]) -> Table:
     return _like(table, {name: table[name] for name in kept})
 
 
-def _frame(table: Table) -> "nw.DataFrame[Table]":
-    import narwhals as nw
-
+def _frame(table: Table) -> nw.DataFrame[Table]:
     return nw.from_native(table, eager_only=True)
 
 

@@ -1,7 +1,5 @@
 """The BADS class."""
 
-from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -178,7 +176,8 @@ class BADS(Solver[Engine]):
             raise RuntimeError("There is no result yet, since no evaluation has finished. Call optimize().")
         stop = (engine.stop or "callback") if run.finished else self._pause
         box, data = self._setup.box, self._evaluations()
-        bounded = "bound constraints" if np.isfinite([box.lb, box.ub])[:, box.free].any() else "unconstrained"
+        has_bound = np.isfinite(box.lb) | np.isfinite(box.ub)
+        bounded = "bound constraints" if has_bound[box.free].any() else "unconstrained"
         noise = " (specified noise)" if self.options.specify_target_noise else ""
         best = engine.estimate(data)
         estimate = final_estimate(best, data, engine.n_final, engine.noise_sd)

@@ -5,7 +5,6 @@ through a logarithm first.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +14,7 @@ from gpcore.floats import half_difference
 from gpcore.types import Array
 from pybads.search import Domain
 
-Constraint: TypeAlias = Callable[[Array], ArrayLike]
+type Constraint = Callable[[Array], ArrayLike]
 
 _LARGEST = 1e300  # Stands in for an infinite bound, so that the target gets only finite points.
 _WIDE_RATIO = 10  # Positive plausible bounds that differ by this factor call for a logarithm.

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +14,7 @@ from pybads.engine import Iteration
 from pybads.engine.trend import Trend, robust_posterior
 from pybads.search import Domain, LocalShape, TrustRegion
 
-OptimState: TypeAlias = dict[str, Array | float]
+type OptimState = dict[str, Array | float]
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,10 +82,10 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
             return type(self), (self | functions,)
         return *self._restoring_call(), None, None, iter(functions.items())
 
-    def __copy__(self) -> "OptimizeResult":
+    def __copy__(self) -> OptimizeResult:
         return type(self)(self)
 
-    def __deepcopy__(self, memo: dict[int, object]) -> "OptimizeResult":
+    def __deepcopy__(self, memo: dict[int, object]) -> OptimizeResult:
         return type(self)(copy.deepcopy(dict(self), memo))
 
     def as_data(self) -> dict[str, object]:
@@ -107,7 +107,7 @@ class OptimizeResult(dict[str, Any], storage.Saveable):
         storage.save(storage.with_default_suffix(file), self._kind, self.as_data(), overwrite=overwrite)
 
     @classmethod
-    def load(cls, file: storage.PathLike) -> "OptimizeResult":
+    def load(cls, file: storage.PathLike) -> OptimizeResult:
         """Read a saved result. This runs no code from the file.
 
         Parameters

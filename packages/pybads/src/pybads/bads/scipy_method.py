@@ -1,8 +1,8 @@
 """BADS as a ``method=`` of :func:`scipy.optimize.minimize`."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -11,8 +11,8 @@ from gpcore.floats import half_difference
 from gpcore.types import Array
 from pybads.bads.history import OptimState
 
-Bounds: TypeAlias = optimize.Bounds | Iterable[Sequence[float | None]] | None
-OneConstraint: TypeAlias = optimize.LinearConstraint | optimize.NonlinearConstraint | dict[str, Any]
+type Bounds = optimize.Bounds | Iterable[Sequence[float | None]] | None
+type OneConstraint = optimize.LinearConstraint | optimize.NonlinearConstraint | Mapping[str, Any]
 
 _FAR = 1e6  # Bounds this many reaches apart, such as 1e10, stand for none and say nothing of the scale.
 _DECADES = 100  # A lower bound such as 1e-9 means "positive". Its log would make most of the range a plateau.
@@ -76,7 +76,7 @@ def _violation(constraints: OneConstraint | Sequence[OneConstraint]) -> Callable
 
 
 def _as_test(constraint: OneConstraint) -> Callable[[Array], bool]:
-    if isinstance(constraint, dict):
+    if isinstance(constraint, Mapping):
         upper = np.inf if constraint["type"].lower() == "ineq" else 0
         fun, args = constraint["fun"], constraint.get("args", ())
         constraint = optimize.NonlinearConstraint(lambda x: fun(x, *args), 0, upper)

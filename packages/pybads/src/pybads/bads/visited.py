@@ -15,7 +15,7 @@ class Visited:
         self._start = {} if start is None else {coordinates.to_internal(start).tobytes(): start}
         self._table: Array | None = None
 
-    def follow(self, log: EvaluationLog) -> "Visited":
+    def follow(self, log: EvaluationLog) -> Visited:
         """Index the log's new rows, or all of them if its table is not the one that was last seen."""
         if log.table is not self._table:
             self._table, self._n_rows, self._originals = log.table, 0, dict(self._start)

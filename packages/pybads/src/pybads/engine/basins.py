@@ -32,7 +32,7 @@ class Basin:
     metric: Array
 
     @classmethod
-    def around(cls, neighbourhood: Neighbourhood) -> "Basin":
+    def around(cls, neighbourhood: Neighbourhood) -> Basin:
         """Take the model from the search's GP."""
         metric = neighbourhood.model.metric
         return cls(neighbourhood.centre.copy(), neighbourhood.value, *neighbourhood.derivatives(), metric)

@@ -32,7 +32,7 @@ class Confirmation:
     lengths: Array
 
     @classmethod
-    def plan(cls, around: Neighbourhood, tolerance: float, rng: np.random.Generator) -> "Confirmation":
+    def plan(cls, around: Neighbourhood, tolerance: float, rng: np.random.Generator) -> Confirmation:
         """Choose a point in each direction to be tested. There may be none that is new."""
         D, level = len(around.centre), around.model.mean_gap(np.zeros((1, len(around.centre))))
         steps, rises = [], []

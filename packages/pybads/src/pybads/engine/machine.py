@@ -48,7 +48,7 @@ class Engine:
     @classmethod
     def start(
         cls, u0: Array, settings: Settings, rng: np.random.Generator, earlier: Sequence[Ending] | None = None
-    ) -> "Engine":
+    ) -> Engine:
         """Return an engine that has seen nothing. With ``earlier`` descents, even none, it makes just one."""
         return cls(State.start(u0, NoiseTest(settings.noisy), earlier), settings, rng)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pybads.engine.smoother import Smoother
 from pybads.engine.state import DEFAULT_TOL_FUN, Context
 from pybads.search import Neighbourhood, TrustRegion
 
-End: TypeAlias = Literal["confirmed", "stalled", "joined", "tol_mesh", "tol_stall_iters"]
+type End = Literal["confirmed", "stalled", "joined", "tol_mesh", "tol_stall_iters"]
 
 PATIENCE = Patience(if_sure=0, if_slow=2, if_wide=4, most_restarts=8)
 """Of a single run. ``fit`` has more."""
@@ -113,7 +113,7 @@ class State:
     noise: NoisyState = field(default_factory=NoisyState)
 
     @classmethod
-    def start(cls, u0: Array, noise_test: NoiseTest, earlier: Sequence[Ending] | None = None) -> "State":
+    def start(cls, u0: Array, noise_test: NoiseTest, earlier: Sequence[Ending] | None = None) -> State:
         """Return the state before the first step.
 
         With ``earlier``, the run is one start of several that others arrange, and so makes no restarts.

@@ -36,7 +36,7 @@ class Smoother:
     n_trained: int = 0
 
     @classmethod
-    def start(cls, context: Context, noise_sd: float) -> "Smoother":
+    def start(cls, context: Context, noise_sd: float) -> Smoother:
         """Begin at the lowest value, with a guess at the noise SD."""
         row = context.best_row()
         best = Estimate(context.data.U[row].copy(), float(context.data.y[row]), noise_sd)

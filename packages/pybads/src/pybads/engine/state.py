@@ -1,7 +1,7 @@
 """What the phases of a run are given, and what they return and report."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpcore.records import record
 from gpcore.types import Array
 from pybads.search import Domain, LocalShape
 
-Stop: TypeAlias = Literal["max_fun_evals", "max_iter", "tol_mesh", "tol_fun", "infeasible", "callback"]
+type Stop = Literal["max_fun_evals", "max_iter", "tol_mesh", "tol_fun", "infeasible", "callback"]
 
 DEFAULT_TOL_FUN = 1e-3
 

@@ -143,7 +143,7 @@ class Trend:
     noise_sd: float
 
     @classmethod
-    def guess(cls, centre: Array, frame: Array, floor: float, noise_sd: float) -> "Trend":
+    def guess(cls, centre: Array, frame: Array, floor: float, noise_sd: float) -> Trend:
         """Return the prior's mode."""
         mean = WarpedQuadratic(centre=centre, curvature=frame, knee_excess=_KNEE_EXCESS.median)
         metric = Metric(frame / (_LENGTH * np.sqrt(len(centre))))
@@ -164,7 +164,7 @@ class Trend:
         variances = pooled_variances(Z[rows[is_kept]], sd[is_kept] ** 2)
         return Data(centre + V[rows[is_kept]], heights[is_kept], variances), centre + V[rows[blocked]]
 
-    def trained(self, data: Data, centre: Array, noise_var: LogNormal) -> "Trend":
+    def trained(self, data: Data, centre: Array, noise_var: LogNormal) -> Trend:
         """Return the trend refitted to heights, with this prior on the variance of their noise."""
         guess = Trend.guess(centre, self.frame, self.floor, self.noise_sd).model
         priors: dict[str, Prior] = {
@@ -182,7 +182,7 @@ class Trend:
         )
         return replace(self, model=model)
 
-    def in_units(self, frame: Array, floor: float, noise_sd: float) -> "Trend":
+    def in_units(self, frame: Array, floor: float, noise_sd: float) -> Trend:
         """Return about the same belief about the target, in another frame and other units."""
         ratio, old = self.noise_sd / noise_sd, self.model.hyperparameters()
         model = self.model.with_hyperparameters(

@@ -43,7 +43,7 @@ class Valley:
     @classmethod
     def around(
         cls, centre: Array, spread: Array, posterior: Posterior, blocked: Array, domain: Domain
-    ) -> "Valley":
+    ) -> Valley:
         """Keep near the posterior's points, and on their side of the ``blocked`` ones."""
         X = posterior.data.X
         margin = _MARGIN * np.ptp(X, axis=0) + (0 if domain.grid is None else domain.grid) + 1e-9

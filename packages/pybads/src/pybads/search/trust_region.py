@@ -49,13 +49,13 @@ class TrustRegion:
     max_radius: float = _MAX_RADIUS
 
     @classmethod
-    def start(cls, D: int, radius: float = _FIRST_RADIUS, metric: Array | None = None) -> "TrustRegion":
+    def start(cls, D: int, radius: float = _FIRST_RADIUS, metric: Array | None = None) -> TrustRegion:
         """Return a region that knows nothing of the target but, perhaps, the proportions of a metric."""
         proportions = np.eye(D) if metric is None else LocalShape(metric).to_round.T
         return cls(LocalShape(proportions / np.sqrt(D)), radius)
 
     @classmethod
-    def spanning(cls, axes: Array) -> "TrustRegion":
+    def spanning(cls, axes: Array) -> TrustRegion:
         """Return the region whose axes are the columns of ``axes`` (D, D)."""
         return cls(LocalShape(np.linalg.inv(axes) / np.sqrt(len(axes))), LocalShape(axes).size)
 

@@ -5,9 +5,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
+from typing import Any, ClassVar, Literal, overload
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox import Evaluations
 from gpcore.blackbox.storage import PathLike
@@ -25,11 +28,6 @@ from gpcore.study.tables import Table
 from gpcore.types import Array, Seed
 from pybads.study.fitting import Plan
 from pybads.study.results import Fit
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Scoring = Literal["weights", "terms", "subsets"]
 """How some rows are scored alone: by the likelihood's own weights, by their terms, or as a smaller table."""
@@ -63,10 +61,8 @@ class CrossValidation(HeldOut):
         """Its Monte Carlo error at those fits; 0 if the log-likelihood is exact."""
         return self.total_sd
 
-    def by_fold(self) -> "pd.DataFrame":
+    def by_fold(self) -> pd.DataFrame:
         """Return each fold's size, its held-out log-likelihood, and that of its fit on the other rows."""
-        import pandas as pd
-
         self.require_success()
         fold_of_term = self.fold_of_row[np.unique(self.term_of_row, return_index=True)[1]]
         columns = {
@@ -76,7 +72,7 @@ class CrossValidation(HeldOut):
         }
         return pd.DataFrame(columns, pd.Index(list(self.fits), name="fold", tupleize_cols=False))
 
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
+    def plot(self, ax: Axes | None = None) -> Figure:
         """Draw each fold's log-likelihood per row, for the rows that were held out and for those fitted.
 
         Parameters

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.sparse.csgraph import connected_components
 
 from gpcore.blackbox import Evaluations
 from gpcore.records import record
@@ -204,8 +205,6 @@ def _reaches_further(quadratic: Quadratic, U: Array, drops: Array, noise_sd: flo
 
 def _loose_parameters(quadratic: Quadratic) -> tuple[Array, list[Array]]:
     """Return each parameter's mark, and the indices of each set of parameters that trade off."""
-    from scipy.sparse.csgraph import connected_components
-
     axes = quadratic.scaled_axes
     loose = (axes / np.linalg.norm(axes, axis=1, keepdims=True))[:, ~quadratic.firm]
     shared = np.abs(loose @ loose.T) > MAX_LOOSE_SHARE  # The correlations that are owed to loose axes.

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpcore.records import record
 from gpcore.study import plots as shared_plots
@@ -17,10 +19,6 @@ from pybads.study.results import ALONE, Fit, error_notes, method_title
 from pybads.study.starts import what_starts_show
 from pybads.study.uncertainty import Measurable, add_curvatures_here
 
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
-
 
 @record("pybads.study.Fits")
 @dataclass(eq=False, repr=False)
@@ -30,18 +28,14 @@ class Fits(Predicts, Measurable, Results[Fit]):
     _kind: ClassVar[str] = Fit._kind
 
     @property
-    def standard_errors(self) -> "pd.DataFrame":
+    def standard_errors(self) -> pd.DataFrame:
         """A table with a row for each group and a column for each parameter. See ``Fit.standard_errors``."""
-        import pandas as pd
-
         add_curvatures_here(self._fits)
         labels = pd.Index(list(self), tupleize_cols=len(self._fits[0].by) > 1).set_names(self._fits[0].by)
         return pd.DataFrame([fit.standard_errors for fit in self.values()], labels, self.names)
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return each group's estimates, standard errors and scores. ``to_frame()`` has more columns."""
-        import pandas as pd
-
         add_curvatures_here(self._fits, only_if_quick=True)
         table = pd.DataFrame([unique_columns(self._summary_row(fit)) for fit in self.values()])
         scores = table.columns[len(self._fits[0].by) + 2 * len(self.names) :]
@@ -78,7 +72,7 @@ class Fits(Predicts, Measurable, Results[Fit]):
         notes += grouped_notes((fit.label, fit.curvature.notes(fit.names)) for fit in fits if fit.curvature)
         return [*notes, *error_notes(fits), *fits[0]._fixed_note()]
 
-    def plot(self, ax: shared_plots.Panels = None, level: float = 0.95) -> "Figure":
+    def plot(self, ax: shared_plots.Panels = None, level: float = 0.95) -> Figure:
         """Draw each group's estimates with their Wald intervals, and the mean over the groups.
 
         Parameters

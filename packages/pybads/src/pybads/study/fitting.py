@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypedDict, overload
+from typing import TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -39,9 +39,6 @@ from pybads.study.starts import (
     with_shared_optima,
 )
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 CONTENDER_SDS = 3
 """Noisy starts within this many errors of the best may be the best, and so are evaluated again."""
 SHORTFALL = 0.1
@@ -74,7 +71,7 @@ def fit(
     data: object = None,
     *,
     by: None = None,
-    **keywords: "Unpack[_Keywords]",
+    **keywords: Unpack[_Keywords],
 ) -> Fit: ...
 @overload
 def fit(
@@ -83,7 +80,7 @@ def fit(
     data: object,
     *,
     by: str | int | Sequence[str | int],
-    **keywords: "Unpack[_Keywords]",
+    **keywords: Unpack[_Keywords],
 ) -> Fits: ...
 def fit(
     log_likelihood: LogLikelihood,
@@ -209,7 +206,7 @@ class Plan:
         n_repeats: int,
         n_obs: NumberOfObservations,
         options: Mapping[str, object] | None,
-    ) -> "Plan":
+    ) -> Plan:
         """Return a plan from the user's arguments."""
         if str(method).lower() not in ("ml", "map"):
             raise ValueError(f"method must be 'ml' or 'map', got {method!r}.")

@@ -5,7 +5,6 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,8 +15,8 @@ from gpcore.study.results import Result, Results
 from gpcore.study.runner import Job
 from gpcore.types import Array
 
-OneStart: TypeAlias = "Result | Mapping[str, object] | Mapping[Label, object] | tables.Table"
-GivenStarts: TypeAlias = "OneStart | Sequence[OneStart] | None"
+type OneStart = "Result | Mapping[str, object] | Mapping[Label, object] | tables.Table"
+type GivenStarts = "OneStart | Sequence[OneStart] | None"
 
 _NEUTRAL_VALUES = (0.0, 1.0)  # What an added parameter most often is in the model that lacks it.
 _MAX_COMBINATIONS = 32  # Of neutral values, when a guess lacks several parameters.

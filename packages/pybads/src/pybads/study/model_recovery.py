@@ -4,9 +4,12 @@ import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox.storage import PathLike
 from gpcore.records import record
@@ -24,11 +27,6 @@ from pybads.study.fits import Fits
 from pybads.study.fitting import Plan
 from pybads.study.observations import NumberOfObservations
 from pybads.study.synthetic import DataSet, SimulatedModel, Truths
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 BY = ("simulated", "dataset", "fitted")
 TIE = 0.01
@@ -48,11 +46,11 @@ class ModelRecovery(Stored):
     fits: Fits
     """Every fit, by the simulated model, the number of the data set, and the fitted model."""
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return a table with a row for each data set and fitted model."""
         return self.fits.to_frame()
 
-    def confusion(self, criterion: str | None = None) -> "pd.DataFrame":
+    def confusion(self, criterion: str | None = None) -> pd.DataFrame:
         """Return the probability that each model wins, given the simulated model.
 
         Parameters
@@ -65,8 +63,6 @@ class ModelRecovery(Stored):
         DataFrame
             A row for each simulated model, and a column for each winner.
         """
-        import pandas as pd
-
         wins = [self._wins(model, criterion) for model in self.models]
         shares = [own.mean(axis=0) if len(own) else np.full(len(wins), np.nan) for own in wins]
         rows, columns = (
@@ -74,7 +70,7 @@ class ModelRecovery(Stored):
         )
         return pd.DataFrame(shares, rows, columns)
 
-    def inversion(self, criterion: str | None = None) -> "pd.DataFrame":
+    def inversion(self, criterion: str | None = None) -> pd.DataFrame:
         """Return the probability that each model was simulated, given the winner.
 
         All models are taken to be equally likely beforehand.
@@ -92,7 +88,7 @@ class ModelRecovery(Stored):
         confusion = self.confusion(criterion)
         return confusion / confusion.sum(axis=0)
 
-    def summary(self, criterion: str | None = None) -> "pd.DataFrame":
+    def summary(self, criterion: str | None = None) -> pd.DataFrame:
         """Return the confusion matrix, with notes on how far to trust it.
 
         Parameters
@@ -115,7 +111,7 @@ class ModelRecovery(Stored):
         name = CRITERIA[self._chosen(criterion)][0]
         return report(self.confusion(criterion), f"How often each model has the best {name}", notes)
 
-    def plot(self, ax: "Sequence[Axes] | None" = None, criterion: str | None = None) -> "Figure":
+    def plot(self, ax: Sequence[Axes] | None = None, criterion: str | None = None) -> Figure:
         """Draw the confusion matrix beside its inversion.
 
         Parameters

@@ -1,17 +1,14 @@
 """How the starts of a fit fared."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.study.plots import GUIDE, SMALL_LEGEND, panels
 from gpcore.study.results import Result
 from pybads.study.starts import Start
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 COLOURS = {True: "C0", False: "C1"}
 LEGEND = {True: "Reached the best value", False: "Ended lower"}
@@ -22,7 +19,7 @@ def quantity(use_priors: bool) -> str:
     return "Log posterior" if use_priors else "Log-likelihood"
 
 
-def convergence(fit: Result, starts: Mapping[Start, bool], ax: "Axes | None") -> "Figure":
+def convergence(fit: Result, starts: Mapping[Start, bool], ax: Axes | None) -> Figure:
     """Draw each start's gap to the best value against its evaluations.
 
     ``starts`` has the best first, and says of each whether it reached the best value.
@@ -39,7 +36,7 @@ def convergence(fit: Result, starts: Mapping[Start, bool], ax: "Axes | None") ->
     return figure
 
 
-def waterfall(fit: Result, starts: Mapping[Start, bool], ax: "Axes | None") -> "Figure":
+def waterfall(fit: Result, starts: Mapping[Start, bool], ax: Axes | None) -> Figure:
     """Draw each start's final gap to the best value, in order."""
     figure, ax = _gap_axes(fit, ax)
     best = next(iter(starts))
@@ -69,7 +66,7 @@ def _linear_range(fit: Result) -> float:
     return 0.1 if fit.noise == "exact" else 1.0
 
 
-def _gap_axes(fit: Result, ax: "Axes | None") -> tuple["Figure", "Axes"]:
+def _gap_axes(fit: Result, ax: Axes | None) -> tuple[Figure, Axes]:
     fit.require_success()
     figure, (ax,) = panels(ax, 1)
     ax.set_yscale("symlog", linthresh=_linear_range(fit))

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import ndtri
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
+lazy from scipy.interpolate import PchipInterpolator
 
 from gpcore.records import record
 from gpcore.study import plots
@@ -16,11 +20,6 @@ from gpcore.types import Array
 from pybads.study.curvature import RISE_TOLERANCE
 from pybads.study.plots import quantity
 from pybads.study.profiling import Side
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MAX_DEPTH = 4
 """A figure leaves out the points that are this many times further below the peak than the interval's ends."""
@@ -57,7 +56,7 @@ class Profile(Shown):
     """Reasons to doubt the interval."""
 
     @classmethod
-    def of(cls, fit: Result, level: float, sides: Sequence[Side]) -> "Profile":
+    def of(cls, fit: Result, level: float, sides: Sequence[Side]) -> Profile:
         """Return the profile that has this lower and upper side."""
         peak, estimate = max(side.peak for side in sides), sides[0].points[0]
         below, above = sides = [replace(side, peak=peak) for side in sides]
@@ -112,16 +111,14 @@ class Profile(Shown):
     def _drop(self) -> float:
         return float(ndtri((1 + self.level) / 2) ** 2 / 2)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return the profile, with a row for each value at which the parameter was held."""
-        import pandas as pd
-
         score = "log_posterior" if self.use_priors else "log_likelihood"
         return pd.DataFrame(
             unique_columns([(self.name, self.values), (score, self.scores), (f"{score}_sd", self.scores_sd)])
         )
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return the estimate and the interval."""
         columns = {"estimate": self.estimate, "lower": self.lower, "upper": self.upper}
         notes = [f"The data set no {end} limit within the bounds." for end in _open_ends(self)]
@@ -133,7 +130,7 @@ class Profile(Shown):
             errors=_precisions([self]),
         )
 
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
+    def plot(self, ax: Axes | None = None) -> Figure:
         """Draw the profile, the level that it must stay above, and the interval. An open end is an arrow.
 
         Parameters
@@ -176,8 +173,6 @@ class Profile(Shown):
 
     def _curve(self, values: Array, heights: Array) -> tuple[Array, Array]:
         """Interpolate the signed root, which is nearly linear. Very low points leave gaps."""
-        from scipy.interpolate import PchipInterpolator
-
         if len(values) < 2:
             return values, heights
         places = np.log(values) if self.logarithmic else values
@@ -219,9 +214,8 @@ class Intervals(Stored):
     def _labels(self) -> list[Label]:
         return list(dict.fromkeys(profile.label for profile in self.profiles))
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return a table with a row for each group and parameter. ``open`` names any end that is a bound."""
-        import pandas as pd
 
         def cells(p: Profile) -> dict[str, object]:
             ends = {"lower": p.lower, "upper": p.upper, "open": ", ".join(_open_ends(p))}
@@ -231,7 +225,7 @@ class Intervals(Stored):
             unique_columns([*label_columns(self.by, p.label), *cells(p).items()]) for p in self
         )
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return ``to_frame()``, with notes on the intervals that are in doubt."""
         notes = grouped_notes(
             (p.label, [f"{p.name}: {note}" for note in p.notes if note != _APPROXIMATE]) for p in self
@@ -247,7 +241,7 @@ class Intervals(Stored):
             errors=_precisions(self.profiles),
         )
 
-    def plot(self, ax: "plots.Panels" = None) -> "Figure":
+    def plot(self, ax: plots.Panels = None) -> Figure:
         """Draw a panel for each parameter: the groups' intervals or, for one group, the profile.
 
         Parameters

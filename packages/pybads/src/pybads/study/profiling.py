@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+lazy from scipy.linalg import null_space
+lazy from scipy.optimize import LinearConstraint, minimize
 
 from gpcore.records import record
 from gpcore.study.params import Space, nearest_turn
@@ -89,7 +91,7 @@ class Side:
         """Return how far a point's root is from that of the interval's end."""
         return abs(self.root(point) - self.z)
 
-    def adding(self, point: Point) -> "Side":
+    def adding(self, point: Point) -> Side:
         """Return the side with this point, in place of any at the same distance."""
         points = sorted([*(p for p in self.points if p.distance != point.distance), point], key=_by_distance)
         return replace(
@@ -314,9 +316,6 @@ class _Walk:
 
 def _by_quasi_newton(job: Job, guess: Point, index: int, axes: Array) -> Point | None:
     """Fit the others along the axes that hold one parameter. There the Hessian starts as the identity."""
-    from scipy.linalg import null_space
-    from scipy.optimize import LinearConstraint, minimize
-
     space, objective = job.problem.space, job.objective()
     if len(axes) == 1 or not math.isfinite(guess.score):
         return None

@@ -68,9 +68,7 @@ class Quadratic:
     """For each axis, how far ``shares`` may be off."""
 
     @classmethod
-    def of(
-        cls, centre: Array, basis: Array, information: Array, span: Array, least: float = 0
-    ) -> "Quadratic":
+    def of(cls, centre: Array, basis: Array, information: Array, span: Array, least: float = 0) -> Quadratic:
         """Return the quadratic whose negative Hessian along the columns of ``basis`` is ``information``."""
         values, vectors = np.linalg.eigh(information)
         prior = (basis / span[:, None]).T @ (basis / span[:, None])

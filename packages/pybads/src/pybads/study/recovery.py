@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox.storage import PathLike
 from gpcore.records import record
@@ -26,11 +29,6 @@ from pybads.study.fitting import Plan
 from pybads.study.results import Fit
 from pybads.study.synthetic import SimulatedModel, Truths
 from pybads.study.uncertainty import add_curvatures
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 
 @record("pybads.study.Recovery")
@@ -63,14 +61,12 @@ class Recovery(Stored):
     def _logarithmic(self) -> list[str]:
         return list({name for fit in self.fits.values() for name in fit.names if fit.parameters[name].log})
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return the fits' table, with a column ``true_NAME`` for each free parameter."""
-        import pandas as pd
-
         truths = [(f"true_{name}", column) for name, column in zip(self.names, self.truths.T, strict=True)]
         return pd.DataFrame(unique_columns([*self.fits.to_frame().items(), *truths]))
 
-    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Return how well each parameter is recovered.
 
         Parameters
@@ -85,8 +81,6 @@ class Recovery(Stored):
             truth, and ``coverage``: the share of intervals that hold the truth, among the ``n_intervals``
             fits whose standard error is sound. With ``log=True``, the correlation is that of the logarithms.
         """
-        import pandas as pd
-
         check_level(level)
         truths = pd.DataFrame(self.truths, columns=self.names)
         estimates = pd.DataFrame(self.estimates, columns=self.names)
@@ -115,7 +109,7 @@ class Recovery(Stored):
             pd.DataFrame(columns), title, diagnostics(self.fits.values()), errors={"rmse": "bias_sd"}
         )
 
-    def plot(self, ax: "Sequence[Axes] | None" = None) -> "Figure":
+    def plot(self, ax: Sequence[Axes] | None = None) -> Figure:
         """Draw estimates against true values.
 
         Parameters

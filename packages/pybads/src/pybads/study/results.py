@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import ndtri
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.records import record
 from gpcore.study import plots as shared_plots
@@ -23,11 +26,6 @@ from pybads.study.curvature import INTEGER, ON_BOUND
 from pybads.study.profiles import Profile
 from pybads.study.starts import Start, what_starts_show
 from pybads.study.uncertainty import Maximum, Measurable, add_curvatures_here
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 AGREEMENT = {True: 0.1, False: 0.5}
 """Starts agree within this many log units, for an exact and a noisy log-likelihood, plus two errors."""
@@ -79,10 +77,8 @@ class Fit(Predicts, Measurable, Maximum):
         return dict(zip(self.names, self._errors.tolist(), strict=True))
 
     @property
-    def cov(self) -> "pd.DataFrame":
+    def cov(self) -> pd.DataFrame:
         """The estimates' covariance matrix. It is NaN for the parameters without a standard error."""
-        import pandas as pd
-
         add_curvatures_here([self])
         return pd.DataFrame(
             self.curvature.cov if self.curvature else np.nan, self.names, self.names, copy=True
@@ -202,7 +198,7 @@ class Fit(Predicts, Measurable, Maximum):
             raise ValueError(f"name must be one of the free parameters {self.names}, got {name!r}.")
         return self._intervals(name, level, seed, n_jobs, executor, checkpoint=None, progress=False)[name]
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return the estimates, their standard errors and 95% Wald intervals, and notes on the fit."""
         add_curvatures_here([self], only_if_quick=True)
         lower, upper = self._wald_ends(0.95).T
@@ -234,7 +230,7 @@ class Fit(Predicts, Measurable, Maximum):
                 x[i] = 0.0
         return x
 
-    def plot(self, ax: shared_plots.Panels = None) -> "Figure":
+    def plot(self, ax: shared_plots.Panels = None) -> Figure:
         """Draw ``plot_convergence`` beside ``plot_starts``.
 
         Parameters
@@ -253,7 +249,7 @@ class Fit(Predicts, Measurable, Maximum):
             figure.suptitle(shared_plots.plain_text(self.label))
         return figure
 
-    def plot_convergence(self, ax: "Axes | None" = None) -> "Figure":
+    def plot_convergence(self, ax: Axes | None = None) -> Figure:
         """Draw each start's distance from the best value against its evaluations.
 
         Parameters
@@ -267,7 +263,7 @@ class Fit(Predicts, Measurable, Maximum):
         """
         return plots.convergence(self, {start: self.agrees(start) for start in self.starts}, ax)
 
-    def plot_starts(self, ax: "Axes | None" = None) -> "Figure":
+    def plot_starts(self, ax: Axes | None = None) -> Figure:
         """Draw the waterfall: each start's final distance from the best value, in order.
 
         Parameters

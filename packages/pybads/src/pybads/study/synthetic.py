@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from gpcore.study.simulation import Simulator
 from gpcore.study.tables import Table
 from pybads.study.guesses import given_vector
 
-Truths: TypeAlias = Any
+type Truths = Any
 """Fits, posteriors, a population, a table, a dict, a list of dicts, or ``None``."""
 
 N_DATASETS = 20
@@ -66,7 +66,7 @@ class SimulatedModel:
         by: tuple[Hashable, ...],
         truths: Truths,
         n_datasets: int | None,
-    ) -> "SimulatedModel":
+    ) -> SimulatedModel:
         """Return the model that the user's arguments describe."""
         templates = {problem.label: problem for problem in make_problems(log_likelihood, space, data, by)}
         simulator.require_responses_in(data)

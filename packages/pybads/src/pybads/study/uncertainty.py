@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Self
 
 from scipy.special import ndtri
 
@@ -55,9 +55,6 @@ class Maximum(Result):
         return f"{kind}-{digest([*identity, len(self.starts), *details])[:16]}"
 
 
-SelfT = TypeVar("SelfT", bound="Measurable")
-
-
 class Measurable(Stored):
     """The methods that one group's fit shares with the fits of many."""
 
@@ -79,14 +76,14 @@ class Measurable(Stored):
         super().save(file, overwrite)
 
     def compute_errors(
-        self: SelfT,
+        self,
         *,
         seed: Seed = None,
         n_jobs: int | None = None,
         executor: Executor | None = None,
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
-    ) -> SelfT:
+    ) -> Self:
         """Measure the standard errors now, on any workers. Otherwise they are measured here, on first use.
 
         Parameters

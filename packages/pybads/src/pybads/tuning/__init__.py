@@ -8,6 +8,7 @@ from pybads.tuning.parzen import ParzenEstimator
 from pybads.tuning.problem import Observation, OptimizationProblem
 from pybads.tuning.run import minimize, optimizers
 from pybads.tuning.validation import ValidationError
+lazy from pybads.tuning.searchcv import SearchCV
 
 __all__ = [
     "BaseOptimizer",
@@ -23,12 +24,3 @@ __all__ = [
     "minimize",
     "optimizers",
 ]
-
-
-def __getattr__(name: str) -> object:
-    """``SearchCV`` needs scikit-learn, which is slow to import."""
-    if name == "SearchCV":
-        from pybads.tuning.searchcv import SearchCV
-
-        return SearchCV
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

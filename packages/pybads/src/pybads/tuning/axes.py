@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy from scipy.stats import truncnorm
 
 from gpcore.checks import is_number
 from gpcore.types import Array
@@ -96,8 +97,6 @@ class NumberAxis:
 
     @cached_property
     def _truncated_normal(self) -> Any:
-        from scipy.stats import truncnorm
-
         assert self.normal is not None
         mean, sd = self.normal
         return truncnorm((self._scale(self.low) - mean) / sd, (self._scale(self.high) - mean) / sd, mean, sd)
@@ -190,5 +189,5 @@ def _equal(a: Any, b: Any) -> bool:
         return True
     a, b = (x.tolist() if hasattr(x, "tolist") else x for x in (a, b))
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_equal, a, b))
+        return len(a) == len(b) and all(map(_equal, a, b, strict=True))
     return bool(composed(a) == composed(b))

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy import pandas as pd
 
 from gpcore.blackbox.seeds import make_rng
 from gpcore.types import Array, Seed
@@ -14,11 +14,7 @@ from pybads.tuning.parameter import Parameter
 from pybads.tuning.problem import Observation, OptimizationProblem, read_loss
 from pybads.tuning.space import Sample
 from pybads.tuning.validation import ValidationError, check_count, check_number
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from gpcore.regressor import GPRegressor
+lazy from gpcore.regressor import GPRegressor
 
 MAX_FITTED = 1000  # The final model sees at most this many of the latest evaluations.
 MIN_JUDGED = 10  # Fewer evaluations cannot tell noise, or a slope at the edge, from the function's shape.
@@ -100,26 +96,22 @@ class BayesianOptimizer:
         return X[means.argmax()], float(means.max())
 
     @property
-    def best_samples_(self) -> "pd.DataFrame":
+    def best_samples_(self) -> pd.DataFrame:
         """A DataFrame with a row an iteration.
 
         ``x`` and ``y`` are the best observed so far, and ``ei`` is that iteration's expected improvement.
         """
-        import pandas as pd
-
         return pd.DataFrame(self._rows, columns=["x", "y", "ei"])
 
     @property
-    def gauss_pr(self) -> "GPRegressor":
+    def gauss_pr(self) -> GPRegressor:
         """A :class:`gpcore.GPRegressor`, fitted to the evaluations so far."""
-        from gpcore.regressor import GPRegressor
-
         rows = np.flatnonzero(np.isfinite(self.y_init))[-MAX_FITTED:]
         return GPRegressor().fit(self.x_init[rows], self.y_init[rows]) if len(rows) else GPRegressor()
 
-    def _looks_noisy(self, model: "GPRegressor") -> bool:
+    def _looks_noisy(self, model: GPRegressor) -> bool:
         values = self.y_init[np.isfinite(self.y_init)]
-        return len(values) >= MIN_JUDGED and math.sqrt(model.noise_var_) > LEAST_NOISE * values.std()
+        return len(values) >= MIN_JUDGED and math.sqrt(model.noise_var_) > LEAST_NOISE * float(values.std())
 
     def _best_seen(self) -> tuple[Array, float]:
         row = np.where(np.isfinite(self.y_init), self.y_init, -np.inf).argmax()

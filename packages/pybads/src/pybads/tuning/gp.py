@@ -166,7 +166,7 @@ class GPOptimizer(ModelOptimizer):
         """Descend in the best other basin that still promises to catch up."""
         for rank, distance in other_basins(surrogate, self._exhausted)[:2]:
             # The box must not reach over to the better point, or the descent would leave this basin.
-            radius = min(RADIUS, distance / 2 / max(self.space.numeric.sum(), 1) ** 0.25)
+            radius = min(RADIUS, distance / 2 / max(int(self.space.numeric.sum()), 1) ** 0.25)
             ranked, gain = self._around(surrogate, rank, radius)
             if gain > LEAST_CATCH_UP * (surrogate.fitted[rank] - surrogate.fitted[0]) + LEAST_BASIN_GAIN:
                 return ranked

@@ -113,7 +113,7 @@ class BaseOptimizer(ABC):
     def _read_observations(self) -> None:
         """Encode the new observations, and strike the suggestions that they answer off the pending."""
         if len(self.observations) < len(self._seen) or not all(
-            map(operator.is_, self._seen, self.observations)
+            map(operator.is_, self._seen, self.observations, strict=False)
         ):
             self._start_over()
         new = self.observations[len(self._seen) :]

@@ -109,7 +109,7 @@ class Parameter:
         return axis
 
     @classmethod
-    def from_dict(cls, data: Json) -> "Parameter":
+    def from_dict(cls, data: Json) -> Parameter:
         """Build a parameter from plain data.
 
         Parameters

@@ -126,7 +126,7 @@ class ParzenEstimator(ModelOptimizer):
         """The rows of the good observations, best first, and of the others in use."""
         order = np.lexsort((self.rng.random(len(y)), y))  # Ties at random, and NaN last.
         n_used = min(len(y), self.subsampling)
-        n_good = np.clip(math.ceil(self.gamma * n_used), 1, min(n_used - 1, np.isfinite(y).sum()))
+        n_good = np.clip(math.ceil(self.gamma * n_used), 1, min(n_used - 1, int(np.isfinite(y).sum())))
         rest = order[n_good:] if self.subsampling_type == "best" else self.rng.permutation(order[n_good:])
         return order[:n_good], rest[: n_used - n_good]
 

@@ -7,9 +7,11 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.axes import Axes
 
 from gpcore.types import Array
 from pybads.tuning.parameter import Parameter
@@ -23,9 +25,6 @@ from pybads.tuning.validation import (
     composed,
     located,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 logger = logging.getLogger("pybads.tuning")
 
@@ -51,7 +50,7 @@ class Observation:
         self.weight = check_number("weight", weight, positive=True)
 
     @classmethod
-    def from_dict(cls, data: Json) -> "Observation":
+    def from_dict(cls, data: Json) -> Observation:
         """Build an observation from plain data.
 
         Parameters
@@ -118,7 +117,7 @@ class OptimizationProblem:
         self.observations: list[Observation] = []
 
     @classmethod
-    def from_list(cls, parameters_data: Sequence[Json]) -> "OptimizationProblem":
+    def from_list(cls, parameters_data: Sequence[Json]) -> OptimizationProblem:
         """Build a problem that has no observations.
 
         Parameters
@@ -137,7 +136,7 @@ class OptimizationProblem:
         return cls(parameters)
 
     @classmethod
-    def from_json(cls, filename: str | os.PathLike[str] | Json) -> "OptimizationProblem":
+    def from_json(cls, filename: str | os.PathLike[str] | Json) -> OptimizationProblem:
         """Build a problem from JSON.
 
         Parameters
@@ -296,7 +295,7 @@ class OptimizationProblem:
             "sample_weight": np.array([o.weight for o in self.observations], dtype=float),
         }
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Plot each loss, and the best so far, against the evaluation count.
 
         Parameters
@@ -308,8 +307,6 @@ class OptimizationProblem:
         -------
         matplotlib.axes.Axes
         """
-        import matplotlib.pyplot as plt
-
         ax = plt.subplots()[1] if ax is None else ax
         losses = np.array([math.nan if o.failed else o.loss for o in self.observations])
         count, failed = np.arange(1, len(losses) + 1), np.isnan(losses)

@@ -7,16 +7,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from tqdm import tqdm
 
 from gpcore.blackbox.log import EvaluationLog, Evaluations
 from gpcore.blackbox.parallel import Executor
 from gpcore.blackbox.run import Limits
 from gpcore.blackbox.solver import Solver, new_run
 from gpcore.blackbox.storage import PathLike
-from gpcore.blackbox.target import Outcome, Target, add_note, is_fatal
+from gpcore.blackbox.target import Outcome, Target, is_fatal
 from gpcore.linalg import single_blas_thread
 from gpcore.records import record
 from gpcore.types import Array, Seed
@@ -26,9 +26,6 @@ from pybads.tuning.parzen import ParzenEstimator
 from pybads.tuning.problem import Observation, OptimizationProblem, logger, read_loss
 from pybads.tuning.space import Sample, SearchSpace
 from pybads.tuning.validation import Json, advise, check_count, located
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
 
 optimizers: dict[str, type[BaseOptimizer]] = {
     "random": RandomOptimizer,
@@ -91,8 +88,6 @@ def minimize(
     >>> print(round(best["x"], 1))
     2.0
     """
-    from tqdm import tqdm
-
     problem = optimization_problem_parameters
     if not isinstance(problem, OptimizationProblem):
         problem = OptimizationProblem.from_list(problem)
@@ -135,7 +130,7 @@ class _Loss(Target):
         except Exception as error:
             if is_fatal(error):
                 raise
-            add_note(error, f"f was called with {sample}. To go on past errors, pass on_failure='skip'.")
+            error.add_note(f"f was called with {sample}. To go on past errors, pass on_failure='skip'.")
             return [Outcome(math.nan, error=error)]
         with located(f"f at {sample}"):
             loss = read_loss(returned)
@@ -187,7 +182,7 @@ class _Search(Solver[_Engine]):
         optimizer_class: type[BaseOptimizer],
         limits: Limits,
         seed: Seed,
-        bar: "tqdm",
+        bar: tqdm,
     ) -> None:
         self.problem, self.space = problem, problem.space
         self.optimizer_class, self.bar = optimizer_class, bar

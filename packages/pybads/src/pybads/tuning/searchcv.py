@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import BaseCrossValidator, ParameterSampler, RandomizedSearchCV
 from sklearn.utils import check_random_state
+lazy from sklearn.callback import CallbackContext
 
 from gpcore.checks import is_number
 from pybads.tuning.gp import GPOptimizer
@@ -21,16 +22,13 @@ from pybads.tuning.problem import Observation, OptimizationProblem
 from pybads.tuning.space import MAX_INDICATORS, Sample
 from pybads.tuning.validation import check_count
 
-if TYPE_CHECKING:
-    from sklearn.callback import CallbackContext
-
-Results: TypeAlias = dict[str, Any]
+type Results = dict[str, Any]
 """Columns as in ``cv_results_``, or the outcome of one fit."""
-Evaluate: TypeAlias = Callable[..., Results]
-Values: TypeAlias = Any
+type Evaluate = Callable[..., Results]
+type Values = Any
 """What one parameter may take: a list, or anything with ``rvs``."""
-Space: TypeAlias = Mapping[str, Values] | Sequence[Mapping[str, Values]]
-Reader: TypeAlias = Callable[..., object]
+type Space = Mapping[str, Values] | Sequence[Mapping[str, Values]]
+type Reader = Callable[..., object]
 
 TAIL = 1e-4  # The share of a distribution that is left out at each end, which may be infinite.
 N_STAND_INS = 1000  # The values listed in place of a distribution that is not continuous.
@@ -102,9 +100,7 @@ class SearchCV(RandomizedSearchCV):
             return_train_score=return_train_score,
         )
 
-    def _run_search(
-        self, evaluate_candidates: Evaluate, *, callback_ctx: "CallbackContext | None" = None
-    ) -> None:
+    def _run_search(self, evaluate_candidates: Evaluate, *, callback_ctx: CallbackContext) -> None:
         batch_size = check_count("batch_size", self.batch_size, 1)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31, size=4))
         if (self.space is None) == (self.param_distributions is None):
@@ -121,11 +117,9 @@ class SearchCV(RandomizedSearchCV):
                 while (branch := _next_branch(branches, self.n_iter)) is not None:
                     size = int(min(batch_size, self.n_iter - tried.count, branch.n_left))
                     samples = branch.optimizer.suggest(size)
-                    n_fits = size * self.n_splits_ if search else None  # Older releases set it afterwards.
-                    fits = {"max_subtasks": n_fits, "sequential_subtasks": False}
+                    fits = {"max_subtasks": size * self.n_splits_, "sequential_subtasks": False}
                     with self._task(search, task_name="batch", **fits) as batch:
-                        callbacks = {"callback_ctx": batch} if batch else {}
-                        evaluate = partial(evaluate_candidates, cv=cv, **callbacks)
+                        evaluate = partial(evaluate_candidates, cv=cv, callback_ctx=batch)
                         scores = self._score(evaluate, [branch.candidate(sample) for sample in samples])
                     for sample, score in zip(samples, scores, strict=True):
                         branch.problem.add_observation(Observation(sample, -score))
@@ -134,13 +128,8 @@ class SearchCV(RandomizedSearchCV):
             del self._candidates
 
     @contextmanager
-    def _task(
-        self, parent: "CallbackContext | None", **details: object
-    ) -> Iterator["CallbackContext | None"]:
-        """Tell the callbacks of a step of the search. Before scikit-learn 1.9 there are none."""
-        if parent is None:
-            yield None
-            return
+    def _task(self, parent: CallbackContext, **details: object) -> Iterator[CallbackContext]:
+        """Tell the callbacks of a step of the search."""
         context = parent.subcontext(**details).call_on_fit_task_begin(estimator=self)
         yield context
         context.call_on_fit_task_end(estimator=self)

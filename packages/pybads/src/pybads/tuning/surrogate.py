@@ -45,7 +45,7 @@ class LossModel:
         mean, variance = self.posterior.predict(self.space.features(U))
         return mean, np.sqrt(variance)
 
-    def with_fantasies(self, pending: Array) -> "LossModel":
+    def with_fantasies(self, pending: Array) -> LossModel:
         """The GP as if the pending points had given what it predicts, though nothing below the best."""
         if not len(pending):
             return self

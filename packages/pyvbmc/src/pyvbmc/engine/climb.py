@@ -59,11 +59,11 @@ class Climb:
     """Whether it is high enough, or has taken too long, to take another step."""
 
     @classmethod
-    def start(cls, log: Evaluations, row: int, goal: Goal) -> "Climb":
+    def start(cls, log: Evaluations, row: int, goal: Goal) -> Climb:
         """Return a climb from a row of the log, which is about to measure its first gradient."""
         return cls(row, log.U[row], float(log.y[row]), goal.covariance, _around(log.U[row], goal))
 
-    def tell(self, seen: Evaluations, goal: Goal) -> "Climb":
+    def tell(self, seen: Evaluations, goal: Goal) -> Climb:
         """Return the climb after it has seen the values at the points that it asked for."""
         if self.stage == "gradient":
             return self._aimed(seen[np.isfinite(seen.y)], goal)
@@ -76,7 +76,7 @@ class Climb:
             return replace(self, stage="gradient", asked=_around(self.point, goal))
         return self._moved(seen, goal)
 
-    def _aimed(self, seen: Evaluations, goal: Goal) -> "Climb":
+    def _aimed(self, seen: Evaluations, goal: Goal) -> Climb:
         root = np.linalg.cholesky(goal.covariance)
         offsets = np.linalg.solve(root, (seen.U - self.point).T).T
         rises = np.maximum(seen.y, self.value - 1e100) - self.value
@@ -93,7 +93,7 @@ class Climb:
         asked = self.point + np.outer(_STEP_SHARES[0], step)
         return replace(self, covariance=covariance, gradient=gradient, step=step, stage="step", asked=asked)
 
-    def _moved(self, seen: Evaluations, goal: Goal) -> "Climb":
+    def _moved(self, seen: Evaluations, goal: Goal) -> Climb:
         values = np.where(np.isfinite(seen.y), seen.y, -np.inf)
         point, value = seen.U[values.argmax()], float(values.max())
         if value <= self.value:
@@ -110,7 +110,7 @@ class Climb:
         home = goal.homes[np.linalg.norm(goal.homes - point, axis=1).argmin()]
         return replace(moved, stage="valley", asked=(point + home)[None] / 2)
 
-    def _ended(self, where: Literal["home", "top"]) -> "Climb":
+    def _ended(self, where: Literal["home", "top"]) -> Climb:
         return replace(self, stage=where, asked=self.asked[:0])
 
 

@@ -54,7 +54,7 @@ class RefinedMode:
     @classmethod
     def of(
         cls, last: VBMCIteration, density: SurrogateDensity, n_components: int, rng: np.random.Generator
-    ) -> "RefinedMode":
+    ) -> RefinedMode:
         """Return the mode after a finer look at its density than an iteration takes."""
         mixture, draws = refine(density, last.mixture, n_components, rng)
         sampling_var = max(1 / effective_size(draws.weights) - 1 / len(draws.weights), 0)

@@ -60,7 +60,7 @@ class Frame:
     """(D, D), symmetric, so that each ``z`` stays as close as it can to its own variable."""
 
     @classmethod
-    def around(cls, particles: Array, transformer: ParameterTransformer, power: Array) -> "Frame":
+    def around(cls, particles: Array, transformer: ParameterTransformer, power: Array) -> Frame:
         """Return the frame in which the particles have mean 0 and unit covariance."""
         n_dims = particles.shape[1]
         nodes = np.sort(particles, axis=0)[(_NODE_LEVELS * len(particles)).astype(int)]

@@ -60,7 +60,7 @@ class Hyperparameters:
     offsets: Array
 
     @classmethod
-    def default(cls, n_dims: int) -> "Hyperparameters":
+    def default(cls, n_dims: int) -> Hyperparameters:
         """Return the prior's mode."""
         return cls(n_dims, np.zeros(len(stacked(n_dims, "mode"))))
 

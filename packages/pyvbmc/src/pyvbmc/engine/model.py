@@ -64,7 +64,7 @@ class Inputs:
     """(N, 1 + number of bounds): the features of ``h``."""
 
     @classmethod
-    def at(cls, points: Array, frame: Frame, power: Array) -> "Inputs":
+    def at(cls, points: Array, frame: Frame, power: Array) -> Inputs:
         """Return the inputs at these internal points."""
         logs = frame.logs(points)
         s = frame.standardise(points, logs, power)

@@ -37,7 +37,7 @@ class WeightedDraws:
     @classmethod
     def of(
         cls, target: LogDensity, proposal: GaussianMixture, n: int, rng: np.random.Generator
-    ) -> "WeightedDraws":
+    ) -> WeightedDraws:
         """Return ``n`` draws, in random order."""
         points = proposal.sample(n, rng, balanced=True)[0]
         return cls(points, target(points), proposal.log_pdf(points))
@@ -57,7 +57,7 @@ class WeightedDraws:
         """The importance weights, summing to 1."""
         return normalised(self.log_ratios)
 
-    def truncated(self) -> "WeightedDraws":
+    def truncated(self) -> WeightedDraws:
         """Return the draws with no weight above ``sqrt(n)`` times the mean, so that no stray one decides.
 
         That mean is the median of those of five blocks, which a stray draw cannot move either.

@@ -45,7 +45,7 @@ class Symmetry:
         """Whether any variable changes its place."""
         return bool(np.any(np.diff(self.order) < 0))
 
-    def after(self, first: "Symmetry") -> "Symmetry":
+    def after(self, first: Symmetry) -> Symmetry:
         """Return the map that applies ``first`` and then this one."""
         return Symmetry(first.order[self.order], first.slopes[self.order] * self.slopes, self(first.shifts))
 

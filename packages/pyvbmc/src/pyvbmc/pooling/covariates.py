@@ -3,17 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import pandas as pd
 
 from gpcore.records import record
 from gpcore.study import tables
 from gpcore.study.groups import Label, group_rows, label_text, listing, plain_label
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @record("pyvbmc.pooling.Covariate")
@@ -87,10 +84,8 @@ def design_for(covariates: Sequence[Covariate], table: tables.Table) -> Array:
     return np.hstack([np.ones((len(rows), 1)), *terms])
 
 
-def as_frame(table: tables.Table) -> "pd.DataFrame":
+def as_frame(table: tables.Table) -> pd.DataFrame:
     """Return any table, or a named pandas Series, as a DataFrame."""
-    import pandas as pd
-
     if isinstance(table, pd.Series) and table.name is not None:
         return table.to_frame()
     if not tables.is_table(table):
@@ -104,7 +99,7 @@ def as_frame(table: tables.Table) -> "pd.DataFrame":
     return frame
 
 
-def _by_subject(frame: "pd.DataFrame", by: tuple[Hashable, ...], labels: Collection[Label]) -> "pd.DataFrame":
+def _by_subject(frame: pd.DataFrame, by: tuple[Hashable, ...], labels: Collection[Label]) -> pd.DataFrame:
     """Return the table indexed by subject. The labels are in the columns of ``by``, or else in the index."""
     if by and all(name in frame.columns for name in by):
         return frame.set_index(list(by))
@@ -121,7 +116,7 @@ def _by_subject(frame: "pd.DataFrame", by: tuple[Hashable, ...], labels: Collect
     return frame
 
 
-def _rows_of(frame: "pd.DataFrame", labels: Sequence[Label]) -> "pd.DataFrame":
+def _rows_of(frame: pd.DataFrame, labels: Sequence[Label]) -> pd.DataFrame:
     found = [plain_label(label) for label in frame.index]
     counts = Counter(found)
     if absent := [label for label in labels if not counts[label]]:
@@ -132,7 +127,7 @@ def _rows_of(frame: "pd.DataFrame", labels: Sequence[Label]) -> "pd.DataFrame":
     return frame.iloc[[positions[label] for label in labels]]
 
 
-def _filled(name: str, column: "pd.Series") -> "pd.Series":
+def _filled(name: str, column: pd.Series) -> pd.Series:
     gaps = column.isna() | column.astype(str).str.strip().str.lower().isin(["", "inf", "-inf"])
     if gaps.any():
         raise ValueError(
@@ -142,10 +137,8 @@ def _filled(name: str, column: "pd.Series") -> "pd.Series":
     return column
 
 
-def _tidy(name: str, column: "pd.Series") -> "pd.Series":
+def _tidy(name: str, column: pd.Series) -> pd.Series:
     """Return a column as floats or as a category. Numbers that were saved as text count as numbers."""
-    import pandas as pd
-
     column = _filled(name, column).rename(name)
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column
@@ -162,7 +155,7 @@ def _tidy(name: str, column: "pd.Series") -> "pd.Series":
     return column
 
 
-def _describe(column: "pd.Series") -> Covariate:
+def _describe(column: pd.Series) -> Covariate:
     name, n_distinct = column.name, column.nunique()
     if n_distinct == 1:
         raise ValueError(f"The covariate {name!r} is the same for all subjects. Drop it.")

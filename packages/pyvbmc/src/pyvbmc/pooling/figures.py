@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from gpcore.study import plots
 from gpcore.study.groups import Label
 from gpcore.types import Array
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from gpcore.study.report import probability_text
 
 
 def shrinkage(
@@ -22,7 +20,7 @@ def shrinkage(
     before: Array,
     after: Array,
     new: Array,
-) -> "Figure":
+) -> Figure:
     """Draw medians and intervals: the subjects' (S, D, 3) before and after, and a new subject's (D, 3)."""
     figure, axes = plots.panels(ax, len(names), size=(2.8, 1.3 + 0.26 * min(len(labels), plots.MAX_LABELS)))
     rows, step = np.arange(len(labels)), math.ceil(len(labels) / plots.MAX_LABELS)
@@ -47,10 +45,8 @@ def shrinkage(
     return figure
 
 
-def effects(ax: plots.Panels, draws: Mapping[str, Array], level: float) -> "Figure":
+def effects(ax: plots.Panels, draws: Mapping[str, Array], level: float) -> Figure:
     """Draw a histogram of each effect, over its median and interval."""
-    from gpcore.study.report import probability_text
-
     figure, axes = plots.panels(ax, len(draws), size=(2.8, 2.0))
     for panel, (name, values) in zip(axes, draws.items(), strict=True):
         low, high = np.quantile(values, [0.001, 0.999])

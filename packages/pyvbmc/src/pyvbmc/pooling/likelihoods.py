@@ -39,7 +39,7 @@ class Bumps:
     @classmethod
     def of_run(
         cls, posterior: GaussianMixture, log_evidence: float, prior_mean: Array, prior_chol: Array
-    ) -> "Bumps":
+    ) -> Bumps:
         """Return the likelihood behind a posterior, given its evidence and its Gaussian prior."""
         # In the prior's standard units, and along a component's own axes, each axis divides separately.
         whitener = np.linalg.inv(prior_chol)
@@ -57,7 +57,7 @@ class Bumps:
             (axes * widths[:, None]) @ axes.transpose(0, 2, 1),
         )
 
-    def anchored(self, Z: Array, values: Array, cov: Array) -> "Bumps":
+    def anchored(self, Z: Array, values: Array, cov: Array) -> Bumps:
         """Return the function with a further bump at each local maximum of the ``values`` that it misses.
 
         A mode that is negligible for one subject alone, and so missing from its mixture, may be where the
@@ -75,7 +75,7 @@ class Bumps:
             np.vstack([self.covs, np.tile(cov, (len(peaks), 1, 1))]),
         )
 
-    def embedded(self, columns: Array, n_dims: int) -> "Bumps":
+    def embedded(self, columns: Array, n_dims: int) -> Bumps:
         """Return the same function of a longer ``z``, of which it reads only these columns."""
         n_bumps, n_flat = len(self.log_scales), n_dims - len(columns)
         peaks, covs = np.zeros((n_bumps, n_dims)), np.tile(FLAT_VARIANCE * np.eye(n_dims), (n_bumps, 1, 1))

@@ -71,7 +71,7 @@ class PopulationModel:
     def parts(self) -> dict[str, slice]:
         """Where each kind lies in a row of values or of coordinates."""
         ends = np.cumsum([len(names) for names in self.columns.values()])
-        return dict(zip(self.columns, map(slice, [0, *ends], ends), strict=False))
+        return dict(zip(self.columns, map(slice, [0, *ends], ends, strict=False), strict=False))
 
     def unpack(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the coefficients (n, 1 + terms, D) of the design, ``sigma`` (n, D) and ``R`` (n, D, D)."""

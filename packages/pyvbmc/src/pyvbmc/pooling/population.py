@@ -1,9 +1,13 @@
 """What ``pool`` returns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox.seeds import make_rng
 from gpcore.checks import whole_number
@@ -26,9 +30,7 @@ from pyvbmc.study.latent import PriorScale
 from pyvbmc.study.results import Posterior, Posteriors, rounding
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
-    from matplotlib.figure import Figure
 
 
 @record("pyvbmc.pooling.ShrunkPosterior")
@@ -88,7 +90,7 @@ class Population(Predicts, Results[ShrunkPosterior]):
         """The shrunk posteriors, with the tables, draws and figures of what ``infer`` returns."""
         return Posteriors({label: one for label, one in self.items() if not one.error})
 
-    def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
+    def sample(self, n: int = 1000, seed: Seed = None) -> pd.DataFrame:
         """Return draws of the population's parameters, on the ``z`` scale.
 
         Parameters
@@ -103,14 +105,12 @@ class Population(Predicts, Results[ShrunkPosterior]):
             The columns ``mu[NAME]``, ``effect[COVARIATE, NAME]``, ``sigma[NAME]`` and
             ``correlation[NAME, NAME]``. An effect is per unit of its covariate.
         """
-        import pandas as pd
-
         rng = self.rng if seed is None else make_rng(seed)
         return pd.DataFrame(self._some_draws(n, rng), columns=self.model.column_names)
 
     def sample_subjects(
         self, n: int = 1000, seed: Seed = None, covariates: tables.Table = None
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """Return the parameters of new subjects, on the user's scale.
 
         Parameters
@@ -127,8 +127,6 @@ class Population(Predicts, Results[ShrunkPosterior]):
         DataFrame
             A column for each parameter, the fixed ones too.
         """
-        import pandas as pd
-
         rng = self.rng if seed is None else make_rng(seed)
         coefficients, roots = self.model.gaussians(self._some_draws(n, rng))
         if covariates is None:
@@ -141,7 +139,7 @@ class Population(Predicts, Results[ShrunkPosterior]):
         columns |= dict(zip(self.model.names, values.T, strict=True))
         return pd.DataFrame(columns)[study_names(next(iter(self.values())).parameters)]
 
-    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Return the population on the user's scale.
 
         Parameters
@@ -178,7 +176,7 @@ class Population(Predicts, Results[ShrunkPosterior]):
             columns, title, notes, list(rows), errors=rounding(columns), probabilities=["p_positive"]
         )
 
-    def plot(self, ax: Panels = None) -> "Figure":
+    def plot(self, ax: Panels = None) -> Figure:
         """Draw each subject before and after shrinkage, over the range of the population.
 
         Parameters
@@ -199,7 +197,7 @@ class Population(Predicts, Results[ShrunkPosterior]):
         logarithmic = [self._holder(name).parameters[name].log for name in names]
         return figures.shrinkage(ax, list(subjects), names, logarithmic, before, after, new)
 
-    def plot_effects(self, ax: Panels = None, level: float = 0.95) -> "Figure":
+    def plot_effects(self, ax: Panels = None, level: float = 0.95) -> Figure:
         """Draw the posterior of each effect on the user's scale, with its interval.
 
         Parameters
@@ -219,7 +217,7 @@ class Population(Predicts, Results[ShrunkPosterior]):
         rows = self._quantities()
         return figures.effects(ax, {name: rows[name] for name in self.model.columns["effect"]}, level)
 
-    def to_arviz(self) -> "xr.DataTree":
+    def to_arviz(self) -> xr.DataTree:
         """Return the stored draws as four chains, for ArviZ.
 
         The variables are ``mu``, ``sigma``, ``effect`` and ``correlation`` on the ``z`` scale, and

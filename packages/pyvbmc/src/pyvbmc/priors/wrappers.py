@@ -39,7 +39,7 @@ class SciPy(Prior):
         self._joint = _is_scipy(distribution, MULTIVARIATE)
         self._shape = (distribution.dim,) if self._joint else np.shape(distribution.support()[0])
         self.D = math.prod(self._shape)
-        if np.isnan(self.support()).any():
+        if np.isnan(np.stack(self.support())).any():
             raise ValueError(
                 f"The parameters of the distribution {distribution} are not valid: SciPy gives it the "
                 "support NaN. Is a scale zero or negative?"

@@ -3,6 +3,8 @@
 All values here are in the model's own coordinates, without PyMC's transforms.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -32,13 +34,13 @@ class Variable:
     initial: Array
     lower: Array
     upper: Array
-    transform: "Transform"
+    transform: Transform
 
 
 class Graph:
     """A copy of a model, which later changes to its data do not reach."""
 
-    def __init__(self, model: "Model", rng: np.random.Generator) -> None:
+    def __init__(self, model: Model, rng: np.random.Generator) -> None:
         pm = require("pymc")
         from pymc.initial_point import make_initial_point_fn
         from pymc.model.transform.conditioning import remove_value_transforms
@@ -72,22 +74,22 @@ class Graph:
         logp = self.model.logp()
         try:
             return self._compile([logp, *grad(logp, self._inputs, disconnected_inputs="ignore")])
-        except (NotImplementedError, NullTypeGradError):
+        except NotImplementedError, NullTypeGradError:
             return None
 
     def draw_prior(self, rng: np.random.Generator) -> dict[str, Array] | None:
         """Return draws of each variable, or ``None`` if the prior is improper or has no sampler."""
         try:
             draws = require("pymc").draw(self._rvs, N_PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE")
-        except (NotImplementedError, ValueError):
+        except NotImplementedError, ValueError:
             return None
         return {variable.name: values for variable, values in zip(self.variables, draws, strict=True)}
 
-    def _compile(self, outputs: "Symbol | list[Symbol]") -> Compiled:
+    def _compile(self, outputs: Symbol | list[Symbol]) -> Compiled:
         return self.model.compile_fn(outputs, inputs=self._inputs, point_fn=False, on_unused_input="ignore")
 
 
-def _variable(rv: "Symbol", transform: "Transform | None", initial: Array) -> Variable:
+def _variable(rv: Symbol, transform: Transform | None, initial: Array) -> Variable:
     from pymc.distributions.transforms import Interval, log
 
     lower, upper = support(rv, transform, initial.shape)

@@ -4,6 +4,8 @@ A transform alone does not give it. That of ``Truncated`` ignores the limits of 
 that of ``Wald`` ignores its shift, and a mixture may have none. So the distribution is read too.
 """
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,7 +26,7 @@ class UnsupportedModel(ValueError):
     """A PyMC model has a variable that VBMC cannot infer."""
 
 
-def support(rv: "Symbol", transform: "Transform | None", shape: tuple[int, ...]) -> Limits:
+def support(rv: Symbol, transform: Transform | None, shape: tuple[int, ...]) -> Limits:
     """Return the limits, each of this ``shape``, within which both a variable and its transform lie."""
     from pytensor.graph import rewrite_graph
 
@@ -52,9 +54,7 @@ class _Reader:
     def __init__(self, name: str, has_transform: bool) -> None:
         self.name, self.has_transform = name, has_transform
 
-    def of_transform(
-        self, transform: "Transform | None", rv: "Symbol", shape: tuple[int, ...] = ()
-    ) -> Limits:
+    def of_transform(self, transform: Transform | None, rv: Symbol, shape: tuple[int, ...] = ()) -> Limits:
         """Return where a transform sends the two ends of the real line."""
         from pytensor.tensor import as_tensor
         from pytensor.xtensor import as_xtensor
@@ -71,7 +71,7 @@ class _Reader:
         first, second = (self._value(transform.backward(symbol, *rv.owner.inputs)) for symbol in symbols)
         return np.minimum(first, second), np.maximum(first, second)
 
-    def of_distribution(self, rv: "Symbol") -> Limits:
+    def of_distribution(self, rv: Symbol) -> Limits:
         """Return the limits outside which a distribution has no mass."""
         from pymc.distributions.transforms import _default_transform
 
@@ -101,13 +101,13 @@ class _Reader:
         overridden = self.has_transform and getattr(default, "name", None) not in _TRANSFORMS
         return _WHOLE_LINE if overridden else self.of_transform(default, rv)
 
-    def _of_mixture(self, components: list["Symbol"]) -> Limits:
+    def _of_mixture(self, components: list[Symbol]) -> Limits:
         lowers, uppers = zip(*map(self.of_distribution, components), strict=True)
         if len(components) == 1:  # They lie along the last axis of one distribution.
             return np.atleast_1d(lowers[0]).min(axis=-1), np.atleast_1d(uppers[0]).max(axis=-1)
         return np.min(np.broadcast_arrays(*lowers), axis=0), np.max(np.broadcast_arrays(*uppers), axis=0)
 
-    def _value(self, limit: "Symbol") -> Array:
+    def _value(self, limit: Symbol) -> Array:
         from pymc.logprob.abstract import MeasurableOp
         from pytensor.graph import ancestors
 

@@ -1,5 +1,7 @@
 """A PyMC model as a function of one flat vector, with a start and bounds."""
 
+from __future__ import annotations
+
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -20,13 +22,12 @@ from pyvbmc.formatting import format_summary
 from pyvbmc.parameter_transformer import ParameterTransformer
 from pyvbmc.pymc.graph import Compiled, Graph
 from pyvbmc.pymc.laplace import LaplaceFit
+lazy from pyvbmc.svbmc import SVBMC
+lazy from pyvbmc.variational_posterior import VariationalPosterior
 
 if TYPE_CHECKING:
     from pymc import Model
     from xarray import DataTree
-
-    from pyvbmc.svbmc import SVBMC
-    from pyvbmc.variational_posterior import VariationalPosterior
 
 
 class PyMCTarget:
@@ -66,7 +67,7 @@ class PyMCTarget:
 
     def __init__(
         self,
-        model: "Model",
+        model: Model,
         *,
         plausible_bounds: Mapping[str, Sequence[ArrayLike]] | None = None,
         start: Mapping[str, ArrayLike] | None = None,
@@ -208,7 +209,7 @@ class PyMCTarget:
             )
         return self._from_model(values)
 
-    def to_arviz(self, vp: "VariationalPosterior | SVBMC", n_samples: int = 1000) -> "DataTree":
+    def to_arviz(self, vp: VariationalPosterior | SVBMC, n_samples: int = 1000) -> DataTree:
         """Return draws for ArviZ, with the model's names, shapes and labels.
 
         Parameters

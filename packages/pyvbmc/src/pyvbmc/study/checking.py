@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
+lazy import pandas as pd
 
 from gpcore.blackbox import Evaluations
 from gpcore.checks import whole_number
@@ -24,9 +25,6 @@ from gpcore.study.runner import Job, open_study
 from gpcore.types import Array, Seed
 from pyvbmc.mixture import log_sum_exp
 from pyvbmc.study import psis, slices
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 DEGREES_OF_FREEDOM = 5  # The draws have Student's t tails, to reach mass that the posterior lacks.
 N_RESAMPLES = 300  # Of the bootstrap.
@@ -92,7 +90,7 @@ class Check(Shown):
     def __bool__(self) -> bool:
         return self.passed
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return the posterior's figures beside the test's."""
         columns = {"posterior": self.claimed, "check": self.found, "check_sd": self.errors}
         title = f"Check{of_group(self.label)} on {self.n} evaluations: {'passed' if self else 'NOT passed'}"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -28,9 +28,6 @@ from pyvbmc.study.runs import Head, Run, inference_box, run_vbmc
 from pyvbmc.study.slices import likely_values
 from pyvbmc.study.stacking import Stacked, in_doubt, stack_runs, sum_slices
 from pyvbmc.vbmc.options import default_budget
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 Fitted = Result | Mapping[Label, Result] | None
 """What ``pybads.fit`` returned."""
@@ -68,7 +65,7 @@ def infer(
     data: object = None,
     *,
     by: None = None,
-    **keywords: "Unpack[_InferKeywords]",
+    **keywords: Unpack[_InferKeywords],
 ) -> Posterior: ...
 @overload
 def infer(
@@ -77,7 +74,7 @@ def infer(
     data: object,
     *,
     by: str | int | Sequence[str | int],
-    **keywords: "Unpack[_InferKeywords]",
+    **keywords: Unpack[_InferKeywords],
 ) -> Posteriors: ...
 def infer(
     log_likelihood: LogLikelihood,
@@ -278,7 +275,7 @@ class RunRequest:
         name = f"{self.prefix}stack-{digest([run.log_evidence for run in runs])[:16]}"
         return Job(self.problem, name, partial(stack_runs, runs), keep=any(run.n_impossible for run in runs))
 
-    def holding(self, held: Array, share: float, optimum: Array) -> "RunRequest":
+    def holding(self, held: Array, share: float, optimum: Array) -> RunRequest:
         """Return the request for a slice that has this share of the posterior, and so of the runs."""
         space, free = self.problem.space, np.isnan(held)
         known = self.head.evaluations if self.head else Evaluations.none(len(held))

@@ -35,12 +35,12 @@ class PriorScale:
     transformer: ParameterTransformer
 
     @classmethod
-    def of(cls, space: Space) -> "PriorScale":
+    def of(cls, space: Space) -> PriorScale:
         """Return the map for a space whose priors are in use."""
         return cls.between(space.box.lb, space.box.ub, prior_warps(space))
 
     @classmethod
-    def between(cls, lb: Array, ub: Array, warps: Sequence[Quantile | None]) -> "PriorScale":
+    def between(cls, lb: Array, ub: Array, warps: Sequence[Quantile | None]) -> PriorScale:
         """Return the map for these bounds and warps. A parameter without a warp is uniform."""
         ends = [
             (warp or warp_for_bounds(lower, upper)).inverse(np.array([-1.0, 1.0]))

@@ -10,10 +10,12 @@ import math
 from collections.abc import Hashable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox.storage import PathLike
 from gpcore.blackbox.target import is_fatal
@@ -30,10 +32,6 @@ from gpcore.types import Array, Seed
 from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.mixture import log_sum_exp
 from pyvbmc.study import psis, slices
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MIN_DRAWS = 100
 MIN_EFFECTIVE_SHARE = 0.1  # A smaller effective sample size, as a share of the draws, gets a warning.
@@ -76,7 +74,7 @@ class LeaveOneOut(HeldOut):
         """The largest ``pareto_k`` at which this many draws are reliable."""
         return _k_limit(self.draws)
 
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
+    def plot(self, ax: Axes | None = None) -> Figure:
         """Draw each row's Pareto k. The rows above the line sway the posterior too much to be scored.
 
         Parameters

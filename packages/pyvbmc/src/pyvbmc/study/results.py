@@ -1,11 +1,15 @@
 """What ``infer`` returns."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox.seeds import make_rng
 from gpcore.checks import whole_number
@@ -23,11 +27,10 @@ from pyvbmc.study.checking import Check, check
 from pyvbmc.study.loo import LeavesOneOut
 from pyvbmc.study.slices import Slice, sample
 from pyvbmc.study.stacking import Stacked
+lazy from pyvbmc.plotting import corner_plot
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
-    from matplotlib.figure import Figure
 
 N_SUMMARY_DRAWS = 40_000
 STATISTICS = ("mean", "sd", "median", "lower", "upper")
@@ -46,7 +49,7 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
 
     _kind: ClassVar[str] = "study of posteriors"
 
-    def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
+    def sample(self, n: int = 1000, seed: Seed = None) -> pd.DataFrame:
         """Return independent draws.
 
         Parameters
@@ -61,8 +64,6 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
         DataFrame
             A column for each parameter, the fixed ones too.
         """
-        import pandas as pd
-
         free = dict(zip(self.names, self._draw(n, seed).T, strict=True))
         return pd.DataFrame(
             {name: p.wrap(free[name]) if name in free else p.fixed for name, p in self.parameters.items()}
@@ -91,7 +92,7 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
     def _parameter_draws(self, n: int, rng: np.random.Generator) -> Array:
         return self._draw(n, rng) if self.names else np.empty((n, 0))
 
-    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Return each free parameter's mean, SD, median and central interval, with notes on the runs.
 
         Parameters
@@ -142,7 +143,7 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
 
     def plot(
         self, n_samples: int = 50_000, truths: Mapping[str, float] | None = None, **corner_kwargs: object
-    ) -> "Figure":
+    ) -> Figure:
         """Return a corner plot.
 
         Parameters
@@ -158,8 +159,6 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
         -------
         Figure
         """
-        from pyvbmc.plotting import corner_plot
-
         draws = self._draw(n_samples, 0, balanced=True)
         draws += self._integer * np.random.default_rng(0).uniform(-0.5, 0.5, draws.shape)  # Bars, not spikes.
         if isinstance(truths, Mapping):
@@ -171,7 +170,7 @@ class Posterior(Predicts, LeavesOneOut, Result, Stacked):
         keywords = {"axes_scale": scales} | corner_kwargs | {"truths": truths}
         return corner_plot([draws], [{}], self.names, keywords)
 
-    def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> "xr.DataTree":
+    def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> xr.DataTree:
         """Return draws of the free parameters as one chain for ArviZ.
 
         Parameters
@@ -226,11 +225,11 @@ class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
 
     _kind: ClassVar[str] = Posterior._kind
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return ``to_frame()``, with notes on the groups whose posteriors are in doubt."""
         return report(self.to_frame(), "Posterior means and SDs, by group", diagnostics(self.values()))
 
-    def sample(self, n: int = 1000, seed: Seed = None) -> "pd.DataFrame":
+    def sample(self, n: int = 1000, seed: Seed = None) -> pd.DataFrame:
         """Return independent draws for each group. A group that failed is named in a warning.
 
         Parameters
@@ -245,15 +244,13 @@ class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
         DataFrame
             Indexed by the group and the draw, with a column for each parameter.
         """
-        import pandas as pd
-
         rng, first = None if seed is None else make_rng(seed), next(iter(self.values()))
         warn(diagnostics(one for one in self.values() if one.error), stacklevel=3)
         draws = {label: one.sample(n, rng) for label, one in succeeded(self).items()}
         table = pd.concat(draws, names=[*(first.by or ["group"]), "draw"])
         return table[[name for name in study_names(first.parameters) if name in table]]
 
-    def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> "xr.DataTree":
+    def to_arviz(self, n_samples: int = 1000, seed: Seed = None) -> xr.DataTree:
         """Return draws as one chain for ArviZ, with an axis for the groups.
 
         Parameters
@@ -278,7 +275,7 @@ class Posteriors(Predicts, LeavesOneOut, Results[Posterior]):
             coords={axis: [label_text(label) if isinstance(label, tuple) else label for label in labels]},
         )
 
-    def plot(self, ax: plots.Panels = None, level: float = 0.95) -> "Figure":
+    def plot(self, ax: plots.Panels = None, level: float = 0.95) -> Figure:
         """Draw the groups' medians and intervals.
 
         Parameters

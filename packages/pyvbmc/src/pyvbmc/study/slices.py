@@ -53,7 +53,7 @@ def likely_values(q: StackedPosterior, space: Space) -> tuple[Array, Array]:
         return X[:0], np.empty(0)
     X = np.rint(X + rng.uniform(-BLUR, BLUR, X.shape)).clip(lowest, highest)[:, held] + 0.0  # No -0.
     if few := sizes[held].prod() <= FEW_VALUES:
-        X = np.vstack([X, *itertools.product(*map(np.arange, lowest[held], highest[held] + 1))])
+        X = np.vstack([X, *itertools.product(*map(np.arange, lowest[held], highest[held] + 1, strict=True))])
     values, counts = np.unique(X, axis=0, return_counts=True)
     order = np.argsort(-counts, kind="stable")
     if not few:
@@ -72,7 +72,9 @@ def sample(
     for i, one in enumerate(slices):
         if (q := one.stack) is not None:
             count = np.sum(which == i)
-            draws = q.sample(count, balanced, rng) if np.isinf(df) else _heavy_tailed(q, count, rng, df)
+            draws = (
+                q.sample(int(count), balanced, rng) if np.isinf(df) else _heavy_tailed(q, int(count), rng, df)
+            )
             X[np.ix_(which == i, np.isnan(one.held))] = draws
     return X
 

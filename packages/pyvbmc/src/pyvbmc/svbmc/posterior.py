@@ -1,11 +1,14 @@
 """The stacked posterior: a mixture of posteriors, each with its own internal coordinates."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox.seeds import make_rng
 from gpcore.checks import whole_number
@@ -15,9 +18,9 @@ from pyvbmc.arguments import as_points
 from pyvbmc.arviz_export import to_data_tree
 from pyvbmc.mixture import log_sum_exp, split_count
 from pyvbmc.variational_posterior import VariationalPosterior
+lazy from pyvbmc.plotting import corner_plot
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
     from xarray import DataTree
 
 
@@ -36,7 +39,7 @@ class StackedPosterior:
     @classmethod
     def of(
         cls, runs: Sequence[VariationalPosterior], weights: Array, rng: np.random.Generator
-    ) -> "StackedPosterior":
+    ) -> StackedPosterior:
         """Stack some runs.
 
         Parameters
@@ -124,7 +127,7 @@ class StackedPosterior:
 
     def plot(
         self, n_samples: int = 10**5, figsize: tuple[float, float] | None = None, **corner_kwargs: object
-    ) -> "Figure":
+    ) -> Figure:
         """Return a corner plot.
 
         Parameters
@@ -140,11 +143,9 @@ class StackedPosterior:
         -------
         matplotlib.figure.Figure
         """
-        from pyvbmc.plotting import corner_plot
-
         return corner_plot([self.sample(n_samples)], [{}], self.names, corner_kwargs, figsize)
 
-    def to_arviz(self, n_samples: int = 1000, *, var_names: Sequence[str] | None = None) -> "DataTree":
+    def to_arviz(self, n_samples: int = 1000, *, var_names: Sequence[str] | None = None) -> DataTree:
         """Return independent draws as one chain for ArviZ.
 
         Parameters

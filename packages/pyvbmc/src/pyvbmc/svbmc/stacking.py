@@ -40,7 +40,7 @@ class Pool:
     """(K,): ``I``."""
 
     @classmethod
-    def draw(cls, runs: Sequence[VariationalPosterior], n: int, rng: np.random.Generator) -> "Pool":
+    def draw(cls, runs: Sequence[VariationalPosterior], n: int, rng: np.random.Generator) -> Pool:
         """Return a pool with at least ``n`` draws from each component."""
         K, n_pairs = sum(vp.K for vp in runs), max((n + 1) // 2, 2 * runs[0].mixture.n_dims)
         if 2 * n_pairs * K**2 > MAX_DENSITIES:

@@ -3,9 +3,11 @@
 import logging
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.typing import ColorType
 
 from gpcore.blackbox import storage
 from gpcore.blackbox.messages import SolverLogger
@@ -18,11 +20,7 @@ from pyvbmc.svbmc.posterior import StackedPosterior
 from pyvbmc.svbmc.stacking import Pool, maximise_elbo, pooled_evidence, shrink
 from pyvbmc.variational_posterior import VariationalPosterior
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from matplotlib.typing import ColorType
-
-Estimate: TypeAlias = float | Any
+type Estimate = float | Any
 """``None`` until ``optimize`` has run. With ``Any``, callers need not check for that at each use."""
 
 VERSIONS = ("all-weights", "posterior-only", "ns")
@@ -204,11 +202,11 @@ class SVBMC(storage.Saveable):
     def plot(
         self,
         n_samples: int = 10_000,
-        color: "ColorType" = "black",
+        color: ColorType = "black",
         figsize: tuple[float, float] | None = None,
         smooth: float | None = None,
         **corner_kwargs: object,
-    ) -> "Figure":
+    ) -> Figure:
         """Return a corner plot.
 
         Parameters
@@ -240,7 +238,7 @@ class SVBMC(storage.Saveable):
         storage.save(storage.with_default_suffix(file), self._kind, content, overwrite=overwrite)
 
     @classmethod
-    def load(cls, file: storage.PathLike) -> "SVBMC":
+    def load(cls, file: storage.PathLike) -> SVBMC:
         """Read what ``save`` wrote. No code in the file is run.
 
         Parameters

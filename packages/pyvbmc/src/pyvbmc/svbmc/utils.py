@@ -1,19 +1,18 @@
 """Helpers for working with several runs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.lines import Line2D
+lazy from matplotlib.typing import ColorType
 
 from gpcore.blackbox.bounds import as_vector
 from gpcore.study.plots import plain_text
 from gpcore.types import Array
 from pyvbmc.arguments import as_points
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from matplotlib.typing import ColorType
+lazy from pyvbmc.plotting import corner_plot
 
 
 def find_init_bounds(
@@ -41,7 +40,7 @@ def find_init_bounds(
         raise ValueError("Scalars do not tell how many variables there are. Write some bound as an array.")
     lower = as_vector("PLB or LB", LB if PLB is None else PLB, max(sizes), allow_column=True)
     upper = as_vector("PUB or UB", UB if PUB is None else PUB, max(sizes), allow_column=True)
-    if not (np.isfinite([lower, upper]).all() and np.all(lower <= upper)):
+    if not (np.isfinite(np.stack([lower, upper])).all() and np.all(lower <= upper)):
         raise ValueError(f"The box must be finite and in order, got {lower} and {upper}. Pass PLB and PUB.")
     return lower, upper
 
@@ -49,12 +48,12 @@ def find_init_bounds(
 def overlay_corner_plot(
     samples: Sequence[ArrayLike],
     labels: Sequence[str] | None = None,
-    colors: "Sequence[ColorType] | None" = None,
+    colors: Sequence[ColorType] | None = None,
     figsize: tuple[float, float] | None = None,
     smooth: float | None = None,
     base: float = 2.5,
     **corner_kwargs: object,
-) -> "Figure":
+) -> Figure:
     """Return a corner plot that overlays the contours of several sets of draws.
 
     Parameters
@@ -74,10 +73,6 @@ def overlay_corner_plot(
     -------
     matplotlib.figure.Figure
     """
-    from matplotlib.lines import Line2D
-
-    from pyvbmc.plotting import corner_plot
-
     labels = [f"Run {i}" for i in range(len(samples))] if labels is None else labels
     colors = [f"C{i}" for i in range(len(samples))] if colors is None else colors
     if not 0 < len(samples) == len(labels) <= len(colors):

@@ -4,17 +4,16 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.figure import Figure
 
 from gpcore.blackbox.messages import SolverLogger
 from pyvbmc.engine.types import VBMCIteration
 from pyvbmc.variational_posterior import VariationalPosterior
 from pyvbmc.vbmc.options import LEVELS, Options
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 HEADER = " Iteration  f-count    Mean[ELBO]    Std[ELBO]    sKL-iter[q]   K[q]  Convergence  Action"
 ROW = "{:>6}{:>11}{:>15.2f}{:>13.2f}{:>13.2f}{:>9}{:>11.3g}     {}"
@@ -30,7 +29,7 @@ class RunLogger(SolverLogger):
         self._file_level = LEVELS[file_level] if isinstance(file_level, str) else file_level
 
     @classmethod
-    def of(cls, name: str, options: Options) -> "RunLogger":
+    def of(cls, name: str, options: Options) -> RunLogger:
         """Return the logger that the options ask for."""
         return cls(name, options.display, options.log_file_name, options.log_file_level)
 
@@ -91,8 +90,6 @@ class Display:
 
     def plot(self, vp: VariationalPosterior, title: str, n_old: int) -> None:
         """Draw the posterior in place of the last one, and highlight the points after the first ``n_old``."""
-        import matplotlib.pyplot as plt
-
         if self._figure is not None:
             plt.close(self._figure)
         own = replace(vp, rng=np.random.default_rng(0))  # Plotting must not move the user's generator.

@@ -110,7 +110,7 @@ class Choices:
     """The text of those that have no effect."""
 
     @classmethod
-    def check(cls, given: Mapping[str, object] | None, D: int) -> "Choices":
+    def check(cls, given: Mapping[str, object] | None, D: int) -> Choices:
         """Sort and check what was passed as ``options``."""
         working, others = checks.split_options(given, [f.name for f in fields(Options)], RETIRED | ACCEPTED)
         rules = _RULES | {name: partial(rule, D=D) for name, rule in _RULES_WITH_D.items()}
@@ -119,7 +119,7 @@ class Choices:
             {name: repr((given or {})[name]) for name in others if name not in ACCEPTED},
         )
 
-    def __or__(self, overriding: "Choices") -> "Choices":
+    def __or__(self, overriding: Choices) -> Choices:
         return Choices(self.working | overriding.working, self.ignored | overriding.ignored)
 
     def resolved(self, box: Box) -> Options:
@@ -134,7 +134,7 @@ class Choices:
         budget = default_budget(int(box.free.sum()), noisy)
         return Options(**{"max_fun_evals": budget, **self.working, "uncertainty_handling": noisy})
 
-    def changed(self, new_options: Mapping[str, object] | None, box: Box) -> "Choices":
+    def changed(self, new_options: Mapping[str, object] | None, box: Box) -> Choices:
         """Apply new options to a saved run's, unless they would give its evaluations another meaning."""
         update = Choices.check(new_options, len(box.lb))
         kept = {name: value for name, value in self.working.items() if name not in (new_options or {})}

@@ -44,7 +44,7 @@ def _parse(name: str, text: str, D: int) -> object:
     constants = {"D": D, "inf": math.inf, "nan": math.nan, "true": True, "false": False}
     try:
         return _value(ast.parse(text, mode="eval").body, constants)
-    except (SyntaxError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError):
+    except SyntaxError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError:
         if name in ("display", "on_failure") or name.startswith("log_file"):  # Text without its quotes.
             return text
         raise ValueError(

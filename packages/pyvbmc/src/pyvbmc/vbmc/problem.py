@@ -45,7 +45,7 @@ class Setup:
     @property
     def is_bounded(self) -> bool:
         """Whether any free variable has a bound."""
-        return bool(np.isfinite([self.box.lb, self.box.ub])[:, self.box.free].any())
+        return bool((np.isfinite(self.box.lb) | np.isfinite(self.box.ub))[self.box.free].any())
 
     def rounded(self, X: Array, options: Options) -> Array:
         """Return ``X`` with whole numbers for the integer variables."""

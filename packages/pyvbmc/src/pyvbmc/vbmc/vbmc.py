@@ -1,7 +1,5 @@
 """Variational Bayesian Monte Carlo (Acerbi, 2018, 2020): constructing, running, saving and loading."""
 
-from __future__ import annotations  # So that help() prints ArrayLike, and not all that it stands for.
-
 import numbers
 from collections.abc import Mapping
 from contextlib import suppress

@@ -3,8 +3,6 @@
 Each rule is switched off in turn, on the generated models and with the same seeds.
 """
 
-from __future__ import annotations
-
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from unittest.mock import patch

@@ -1,7 +1,5 @@
 """Run the benchmark suites and report on them. Runs that a folder already holds are skipped."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import subprocess

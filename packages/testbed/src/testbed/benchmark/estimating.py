@@ -1,7 +1,5 @@
 """Measure IBS on an observer whose likelihood is known."""
 
-from __future__ import annotations
-
 import time
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Measurements that are each a small program: a function from an `Attempt` to its figures."""
 
-from __future__ import annotations
-
 import subprocess
 import sys
 import tempfile

@@ -1,7 +1,5 @@
 """Measure VBMC on a density with known evidence and marginals."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any

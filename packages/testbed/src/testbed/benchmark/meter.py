@@ -1,7 +1,5 @@
 """The target as a solver sees it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Measure BADS, CMA-ES or a SciPy method on a function with a known minimum."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module

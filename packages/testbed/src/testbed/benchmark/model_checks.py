@@ -1,19 +1,15 @@
 """The cost of each call that scores or simulates a fitted model, on a small and on a large study."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit
+lazy import pandas as pd
 
 from testbed.benchmark.protocol import Attempt, Run
 from testbed.problems.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SIZES = {"small": (2, 100), "large": (30, 2000)}
 """The numbers of subjects, and of trials for each."""

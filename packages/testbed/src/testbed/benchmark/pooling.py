@@ -1,25 +1,19 @@
 """Hierarchical models by `pyvbmc.pool`: coverage, evidence, cost beside NUTS, and growth."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import log_expit, logsumexp, ndtr
+lazy import pandas as pd
 
 from testbed.benchmark.experiments import resident_megabytes
 from testbed.benchmark.meter import Counted
 from testbed.benchmark.protocol import Attempt, Kind, Run, Suite, experiment, mean
 from testbed.problems.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from gpcore.study.problem import LogLikelihood
-    from pyvbmc import Param, Population
+lazy from gpcore.study.problem import LogLikelihood
+lazy from pyvbmc import Param, Population
 
 Values = Mapping[str, float]
 LEVELS = np.linspace(-3, 3, 7)

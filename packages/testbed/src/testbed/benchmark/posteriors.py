@@ -1,24 +1,20 @@
 """Whether posteriors can be trusted: generated traps, the chance to find a second mode, and calibration."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
+lazy import pandas as pd
 
 from testbed.benchmark import inferring
 from testbed.benchmark.meter import Meter
 from testbed.benchmark.protocol import Attempt, Kind, Run, Suite, mean, median
 from testbed.problems import traps
 from testbed.problems.types import Array, Inference, Noise
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 HELD_OUT = 1000
 """The first instance of those that nothing was tuned on."""

@@ -1,7 +1,5 @@
 """What a suite is: problems, a way to measure one run, and the figures that summarise runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

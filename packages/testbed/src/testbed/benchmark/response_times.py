@@ -4,12 +4,9 @@ The model has a drift for each of three conditions, a bound, a non-decision time
 density is the yardstick. PyDDM, the peer, fits the same trials by solving the Fokker-Planck equation.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import optimize, special
@@ -17,9 +14,7 @@ from scipy import optimize, special
 from testbed.benchmark.protocol import OURS, Attempt, Run, Suite, experiment
 from testbed.problems.behaviour import first_passage_density
 from testbed.problems.types import Array
-
-if TYPE_CHECKING:
-    from pyibs import Likelihood
+lazy from pyibs import Likelihood
 
 Trials = Mapping[str, Array]
 LogLikelihood = Callable[[Array], float]

@@ -1,7 +1,5 @@
 """Make runs and keep them: one JSON line each, in ``FOLDER/SUITE.SOLVER.jsonl``."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from importlib import metadata

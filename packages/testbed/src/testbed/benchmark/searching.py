@@ -1,7 +1,5 @@
 """Measure `pybads.tuning`, benderopt or an Optuna sampler on a mixed search space."""
 
-from __future__ import annotations
-
 import importlib
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """How a whole study, fits and then posteriors, scales with workers and with subjects."""
 
-from __future__ import annotations
-
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor

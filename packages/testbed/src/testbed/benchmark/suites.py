@@ -1,7 +1,5 @@
 """The named suites. To add one, add an entry to `SUITES`; a new sort of measurement needs a `Kind` too."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial

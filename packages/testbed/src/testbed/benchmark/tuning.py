@@ -1,7 +1,5 @@
 """The suites of `pybads.tuning`, and of `gpcore.GPRegressor` against scikit-learn's regressor."""
 
-from __future__ import annotations
-
 import time
 import warnings
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The wide benchmark of BADS: generated families, with a fresh instance for each seed, and CUTEst."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The time of each finished feature of PyVBMC and PyIBS, on small and large inputs, by calls that 1.5 has."""
 
-from __future__ import annotations
-
 import copy
 import tempfile
 import time

@@ -1,7 +1,5 @@
 """Models of choices and response times, with generated data."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import expit
 

@@ -1,7 +1,5 @@
 """Mixtures, spectra and regression curves, with generated data."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from testbed.problems.dynamics import regression
@@ -27,7 +25,7 @@ def three_clusters() -> ReferenceModel:
         *shape, first, second = columns(x)
         weights = first, (1 - first) * second, (1 - first) * (1 - second)
         density = sum(w * np.exp(log_normal(data, shape[k], shape[k + 3])) for k, w in enumerate(weights))
-        return np.log(density + 1e-300).sum(-1)
+        return np.asarray(np.log(density + 1e-300).sum(-1))
 
     box = ProblemBox.of(*[(-8, -4, 4, 8)] * 3, *[(0.2, 0.3, 2, 5)] * 3, *[(0.01, 0.2, 0.8, 0.99)] * 2)
     return ReferenceModel(log_likelihood, box, np.array([-1.5, 1.2, 3.2, 1, 0.5, 0.35, 0.55, 0.78]))

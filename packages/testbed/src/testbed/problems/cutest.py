@@ -5,8 +5,6 @@ gives only a start, so the plausible box reaches as far from it as its size, and
 far. Run ``python -m testbed.problems.cutest`` to find the minima in those boxes again.
 """
 
-from __future__ import annotations
-
 import json
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Synthetic densities whose evidence is known and from which we can draw exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Differential equations fitted to generated time series. The oscillators have many local optima."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -4,8 +4,6 @@ A range is (lb, plb, pub, ub). As in real studies, the plausible box is only a g
 lie outside it or on a hard bound. Draws come from ``RandomState``, whose streams NumPy never changes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -118,7 +116,7 @@ def _bandit_fit(box: ProblemBox, truth: Array, rng: RandomState) -> ReferenceMod
             first = first + np.where(chose_first, rate * (reward - first), -forgetting * first)
             second = second + np.where(chose_first, -forgetting * second, rate * (reward - second))
             last = sign
-        return total.sum(-1)
+        return np.asarray(total.sum(-1))
 
     log_likelihood(truth, simulates=True)
     return ReferenceModel(log_likelihood, box, truth)

@@ -1,7 +1,5 @@
 """Likelihoods simulated with frozen noise: deterministic, but stepped at every scale."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -4,8 +4,6 @@ Run ``python -m testbed.problems.generated [FAMILY ...]`` after adding or changi
 of an instance that is not stored is found when it is asked for, by one search.
 """
 
-from __future__ import annotations
-
 import json
 import sys
 import zlib

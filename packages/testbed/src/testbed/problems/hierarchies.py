@@ -1,7 +1,5 @@
 """Hierarchical models with generated data. Their log densities include the priors."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from testbed.problems.types import Array, ProblemBox, ReferenceModel, columns, log_normal

@@ -1,7 +1,5 @@
 """Turn a model into a problem, with the answer that `testbed.problems.references` stored for it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from pathlib import Path

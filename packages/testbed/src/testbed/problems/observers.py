@@ -1,7 +1,5 @@
 """Simulator models whose likelihoods have closed forms, for measuring IBS."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -3,8 +3,6 @@
 The parameters are the log of the sensory noise, the bias and the lapse rate. Their prior is uniform.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,7 +51,7 @@ class Experiment:
             log_evidence=special.logsumexp(values) - np.log(len(nodes)),
             mean=mass @ nodes,
             cov=np.cov(nodes.T, aweights=mass, ddof=0),
-            quantiles=np.array(list(map(_quantiles, edges, marginals))),
+            quantiles=np.array(list(map(_quantiles, edges, marginals, strict=True))),
         )
 
 

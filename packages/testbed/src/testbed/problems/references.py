@@ -3,8 +3,6 @@
 Run ``python -m testbed.problems.references [MODEL ...]`` after adding or changing a model.
 """
 
-from __future__ import annotations
-
 import json
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """Synthetic functions to minimise. Each has its minimum, 0, at ``z = 0``."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from testbed.problems.types import Array, Function, Minimization, ProblemBox

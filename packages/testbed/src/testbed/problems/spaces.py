@@ -1,7 +1,5 @@
 """Mixed search spaces in the format of `pybads.tuning`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +35,7 @@ def wells() -> TuningProblem:
 
     def loss(**x: float) -> float:
         gaps = np.array([x[name] for name in "abcde"]) - centres
-        return float(3 - np.max([3, 2.5, 2, 1.5] * np.exp(-(rates * gaps**2).sum(1))))
+        return float(3 - np.max(np.array([3, 2.5, 2, 1.5]) * np.exp(-(rates * gaps**2).sum(1))))
 
     return TuningProblem(loss, [parameter(name, "uniform", low=0, high=1) for name in "abcde"], 100)
 

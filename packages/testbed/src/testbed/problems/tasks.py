@@ -3,8 +3,6 @@
 Their minima have no closed form. Each loss is measured from the lowest value that long searches found.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

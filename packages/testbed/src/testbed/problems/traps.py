@@ -3,8 +3,6 @@
 Each function takes the number of variables and of the instance. All have exact draws and a known evidence.
 """
 
-from __future__ import annotations
-
 from itertools import permutations
 
 import numpy as np

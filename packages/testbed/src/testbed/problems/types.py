@@ -1,7 +1,5 @@
 """What a problem is: a function, its bounds, the right answer and, optionally, noise."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
