@@ -1,12 +1,12 @@
 """Users' functions inside saved files: carried as bytes, and unpickled only when they are needed."""
 
-import pickle
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from gpcore.records import record
-lazy from gpcore.blackbox.pickling import dumps
+lazy from gpcore.blackbox.pickling import dumps, loads
 
 
 @record("gpcore.Sealed")
@@ -16,6 +16,8 @@ class LazyPickle:
 
     description: str
     payload: bytes | None = None
+    python: str | None = None
+    """The cache tag of the Python that made the payload, such as ``"cpython-315"``."""
 
     @cached_property
     def content(self) -> Any:
@@ -24,16 +26,18 @@ class LazyPickle:
         if self.payload is None:
             raise RuntimeError(f"The file does not hold {self.description}. {advice}")
         try:
-            return pickle.loads(self.payload)
+            return loads(self.payload, self.python)
         except Exception as error:
-            raise RuntimeError(f"Could not rebuild {self.description} ({error!r}). {advice}") from error
+            raise RuntimeError(
+                f"Could not rebuild {self.description} ({type(error).__name__}: {error}). {advice}"
+            ) from error
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.content(*args, **kwargs)
 
     def __reduce__(self) -> tuple[object, ...]:
         # The content is left out, since it may not pickle. Users' pickles name this class, so it cannot move.
-        return LazyPickle, (self.description, self.payload)
+        return LazyPickle, (self.description, self.payload, self.python)
 
     def __repr__(self) -> str:
         return self.description
@@ -44,7 +48,7 @@ def lazily_pickled(value: object) -> LazyPickle | None:
     if value is None or isinstance(value, LazyPickle):
         return value
     try:
-        return LazyPickle(describe(value), dumps(value))
+        return LazyPickle(describe(value), dumps(value), sys.implementation.cache_tag)
     except Exception:
         return LazyPickle(describe(value))
 
