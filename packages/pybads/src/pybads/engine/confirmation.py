@@ -3,6 +3,9 @@
 A model can be sure that nothing is left to gain only because it has never looked far along a shallow ridge.
 So the test steps along the softest directions, as far as it takes for a predicted rise well above the
 tolerance, and up to the bounds. A slope, or a ridge that is flatter than was thought, then fails to rise.
+
+A step that misses the line of a ridge rises all the same. It also corrects the model's idea of that line,
+so a second test follows: one step along the corrected line, the other way.
 """
 
 import math
@@ -30,13 +33,26 @@ class Confirmation:
     value: float
     rises: Array
     lengths: Array
+    softest_step: Array | None = None
 
     @classmethod
-    def plan(cls, around: Neighbourhood, tolerance: float, rng: np.random.Generator) -> Confirmation:
-        """Choose a point in each direction to be tested. There may be none that is new."""
+    def plan(
+        cls,
+        around: Neighbourhood,
+        tolerance: float,
+        rng: np.random.Generator,
+        passed_step: Array | None = None,
+    ) -> Confirmation:
+        """Choose a point in each direction to be tested. There may be none that is new.
+
+        After a first test has passed, only the softest direction is tested, against that ``passed_step``.
+        """
         D, level = len(around.centre), around.model.mean_gap(np.zeros((1, len(around.centre))))
         steps, rises = [], []
-        for ladder in _ladders(around, rng):
+        ladders = _ladders(around, rng)
+        if passed_step is not None:
+            ladders = [-ladder if ladder[-1] @ passed_step > 0 else ladder for ladder in ladders[:1]]
+        for ladder in ladders:
             V = around.feasible(ladder)
             V = V if np.any(V) else around.feasible(-ladder)
             if len(V):
@@ -47,7 +63,9 @@ class Confirmation:
                     steps.append(V[rung])
                     rises.append(predicted[rung])
         V = np.reshape(steps, (-1, D))
-        return cls(around.points(V), around.value, np.array(rises), around.lengths(V))
+        return cls(
+            around.points(V), around.value, np.array(rises), around.lengths(V), V[0] if len(V) else None
+        )
 
     def holds(self, y: Array, tolerance: float) -> bool:
         """Return whether the values at the points are no gain, and the first has risen as predicted."""

@@ -53,7 +53,7 @@ def search(state: State, context: Context) -> Step:
     descent.is_confirmed = False
     descent.n_searches += max(len(proposal.points), 1)
     if descent.n_quiet >= _QUIET_STEPS and descent.is_precise and context.settings.tol_stall_iters is None:
-        descent.confirmation = Confirmation.plan(around, descent.tolerance, context.rng)
+        descent.confirmation = Confirmation.plan(around, descent.tolerance, context.rng, descent.passed_step)
         if len(descent.confirmation.points):
             return Step("confirm", descent.confirmation.points)
     return Step("resize_region", proposal.points)
@@ -70,10 +70,12 @@ def resize_region(state: State, context: Context) -> Step:
 
 
 def confirm(state: State, context: Context) -> Step:
-    """Judge the values around the best point. A long step that gained reopens the trust region."""
+    """Judge the values around the best point; it takes two passes. A gain reopens the trust region."""
     descent, y = state.descent, _take_in(state, context)
     assert descent.confirmation is not None
-    descent.is_confirmed = descent.confirmation.holds(y, descent.tolerance)
+    holds, is_second = descent.confirmation.holds(y, descent.tolerance), descent.passed_step is not None
+    descent.is_confirmed = holds and is_second
+    descent.passed_step = descent.confirmation.softest_step if holds and not is_second else None
     descent.region.widen_to(descent.confirmation.longest_gain(y))
     return Step("search")
 
@@ -153,7 +155,7 @@ def _take_in(state: State, context: Context) -> Array:
 
     descent.n_idle += math.sqrt(len(new))  # The points of one batch cannot build on each other.
     if _has_gained(descent, descent.idle_value):
-        descent.idle_value, descent.n_idle = descent.value, 0
+        descent.idle_value, descent.n_idle, descent.passed_step = descent.value, 0, None
     return new.y
 
 

@@ -65,6 +65,8 @@ class Descent:
     idle_value: float = np.inf
     n_explained: list[int] = field(default_factory=list)
     """For each known basin, how many of the latest evaluations in a row its model explains."""
+    passed_step: Array | None = None
+    """The softest step of a first confirmation that held, until the second is made."""
     is_confirmed: bool = False
     poll: Poll | None = None
     polled_value: float = np.inf

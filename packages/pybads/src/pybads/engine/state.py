@@ -114,12 +114,6 @@ class Context:
         rows = np.arange(self.n_rows) if rows is None else rows
         return int(rows[np.fmin(self.data.y[rows], np.inf).argmin()])
 
-    def distinct_values(self, rows: Array) -> Array:
-        """Return the least value at each distinct point of these rows, ascending. A failure is infinite."""
-        rows = rows[np.argsort(self.data.y[rows])]
-        first = np.sort(np.unique(self.data.U[rows], axis=0, return_index=True)[1])
-        return np.fmin(self.data.y[rows[first]], np.inf)
-
     def unknown(self, U: Array) -> Array:
         """Return the distinct points of a batch that have not been evaluated."""
         is_known = self.domain.is_known or (lambda u: False)
