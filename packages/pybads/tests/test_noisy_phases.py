@@ -167,9 +167,9 @@ def test_the_accepted_regret_grows_with_the_effort_unless_the_user_sets_it():
     assert [noisy.is_small(regret, 1.0, 400, strict) for regret in (0.3, 1e-4)] == [False, True]
 
 
-def median_error(fun, observe, D):
+def median_error(fun, observe, D, n_seeds=3):
     errors = []
-    for seed in range(3):
+    for seed in range(n_seeds):
         rng = np.random.default_rng(seed)
         options = {"display": "off", "random_seed": seed, "uncertainty_handling": True}
         result = BADS(
@@ -185,7 +185,10 @@ def test_noise_with_heavy_tails():
 
 
 def test_multiplicative_noise():
-    assert median_error(quadratic, lambda value, rng: (value + 1) * rng.lognormal(0, 0.3), 3) < 0.1
+    """The errors vary tenfold between seeds, so their median takes more runs to measure."""
+    assert (
+        median_error(quadratic, lambda value, rng: (value + 1) * rng.lognormal(0, 0.3), 3, n_seeds=15) < 0.1
+    )
 
 
 @pytest.mark.parametrize("height", [30, 300])

@@ -119,8 +119,10 @@ def test_confirm_steps_along_the_softest_direction_and_ends_the_descent():
     assert bench.until("end_descent").state.descent.end == "confirmed"
 
 
-@pytest.mark.parametrize(("rise", "holds"), [(0.04, True), (0.2, True), (0.025, False), (np.nan, False)])
-def test_a_confirmation_fails_where_the_ground_is_flatter_than_predicted(rise, holds):
+@pytest.mark.parametrize(
+    ("rise", "holds"), [(0.04, True), (0.07, True), (0.2, False), (0.025, False), (np.nan, False)]
+)
+def test_a_confirmation_fails_where_the_ground_is_flatter_or_far_steeper_than_predicted(rise, holds):
     confirmation = Confirmation(np.zeros((1, 2)), 7.0, np.array([0.04]), np.ones(1))
     assert confirmation.holds(np.array([7 + rise]), 1e-3) == holds
 

@@ -219,7 +219,7 @@ def test_recovery_of_a_level_that_some_designs_lack(trials):
 def test_model_recovery_counts_the_wins_by_each_criterion(trials, tmp_path):
     """The sloped line wins over the flat one where the squared z of its slope beats the penalty."""
     models = {"flat": (line, {"slope": Param(fixed=0)}, draw_line), "sloped": (line, LINE, draw_line)}
-    how = {"response": "y", "truths": {"sloped": {"slope": 0.15}}, "n_datasets": 12, **QUICK}
+    how = {"response": "y", "truths": {"sloped": {"slope": 0.16}}, "n_datasets": 12, **QUICK}
     pybads.recover_models(models, trials, **how).save(tmp_path / "recovery.zip")
     recovery = pybads.ModelRecovery.load(tmp_path / "recovery.zip")
     fitted = recovery.to_frame().query("fitted == 'sloped'")

@@ -14,7 +14,7 @@ from pybads.search import Domain, Neighbourhood
 
 SAME_VALUE = 0.1
 """Descents that end within this of each other have found equally good minima."""
-_MATCH_FACTOR = 3.0  # A basin explains a value whose height it predicts within this factor.
+_MATCH_FACTOR = 5.0  # A basin explains a value whose height it predicts within this factor.
 _REACHES = (2.2, 1.0)  # Restarts are drawn in turn from boxes this many times as wide as the plausible one.
 _N_CANDIDATES = 10
 _FLAT = 1e-4  # The least curvature, which keeps the widths finite.

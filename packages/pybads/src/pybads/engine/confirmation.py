@@ -21,6 +21,7 @@ _RISE = 40  # The rise that each step is chosen for, in tolerances.
 # The share of its predicted rise that the softest step must show. A step that misses the line of a ridge
 # by a little already shows half.
 _LEAST_SHARE = 0.85
+_MOST_FACTOR = 2.0  # A step that rises this many times too far shows that the model is wrong, as at a kink.
 _LENGTHS = np.geomspace(1e-8, 2, 48)  # The steps to choose from, up to the width of the plausible box.
 
 
@@ -68,12 +69,14 @@ class Confirmation:
         )
 
     def holds(self, y: Array, tolerance: float) -> bool:
-        """Return whether the values at the points are no gain, and the first has risen as predicted."""
+        """Return whether no point is a gain or far too high, and the first has risen as predicted."""
         if len(y) < len(self.rises):
             return False
         least_rises = np.full(len(self.rises), -tolerance)
         least_rises[0] = max(_LEAST_SHARE * self.rises[0] - 2 * tolerance, -tolerance)
-        return bool(np.all(y[: len(self.rises)] > self.value + least_rises))
+        most_rises = _MOST_FACTOR * np.abs(self.rises) + 2 * tolerance
+        y = y[: len(self.rises)]
+        return bool(np.all((self.value + least_rises < y) & (y <= self.value + most_rises)))
 
     def longest_gain(self, y: Array) -> float:
         """Return the length of the longest step that went down, or 0."""

@@ -19,7 +19,7 @@ _SEARCH_BETA = 1.3  # SDs in the lower confidence bound.
 _POLL_BETA = 3.0  # A poll skips the points that the model puts this many SDs above the best.
 _QUIET_STEPS = 2  # Steps without an expected gain that call for a confirmation.
 # A descent that trails the best counts only gains above this many tolerances, and this share of its lag.
-_TRAILING_TOLERANCES, _TRAILING_SHARE = 30, 0.015
+_TRAILING_TOLERANCES, _TRAILING_SHARE = 30, 0.04
 _BLIND_GAINS = 1.5  # A value within this many least gains of the best may differ from it by noise alone.
 _COARSE_MESH = 0.25  # With noise, only polls at a larger mesh size can show a gain.
 _FAR_OUTSIDE = 8.0  # Gains beyond this, at the coarsest mesh, suggest that the plausible box is too narrow.

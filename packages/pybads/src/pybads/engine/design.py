@@ -10,8 +10,7 @@ from pybads.engine.progress import State
 from pybads.engine.state import DEFAULT_TOL_FUN, Context, Step
 from pybads.search.walls import behind_wall
 
-_PER_AXIS, _NOISY_PER_AXIS = 1, 3  # Points of the design, besides the fewest that a descent can use.
-_FEWEST_USABLE = 3
+_FEWEST_USABLE = 3  # The design has this many points, and one more for each variable.
 _LEAST_SPREAD = 0.1  # The SD in every direction at which known points stand in for a design.
 _POOL = 1000  # Candidates to draw when constraints forbid most points.
 _CLOUD, _CLOUD_STEPS = 200, 150  # The points, and their random steps, that explore a thin feasible region.
@@ -24,8 +23,7 @@ def design(state: State, context: Context) -> Step:
         return Step("restart")
     start = state.noise_test.first_points(state.u0, context)
     n_known = _n_usable(context) if is_spread(context.data.U) else 0
-    per_axis = _NOISY_PER_AXIS if state.noise_test.noisy else _PER_AXIS
-    n_wanted = max(per_axis * context.D + _FEWEST_USABLE - n_known, 1)
+    n_wanted = max(context.D + _FEWEST_USABLE - n_known, 1)
     n_spread = max(context.whole_batches(n_wanted + len(start) - 1) - len(start), 0)
     return Step("extend_design", np.vstack([start, spread_points(n_spread, state.u0, context)]))
 

@@ -16,7 +16,7 @@ from pybads.engine.state import Context, Iteration, Step
 from pybads.engine.trend import heights_of
 
 _N_REPLICATES = 3
-_LEAST_BATCH, _BATCH_SHARE = 4, 1 / 9  # A batch is this share of the evaluations so far.
+_LEAST_BATCH, _BATCH_SHARE = 4, 1 / 15  # A batch is this share of the evaluations so far.
 _USUAL_EFFORT, _USUAL_EFFORT_PER_AXIS = 65, 30  # In evaluations.
 _REGRET = 0.07  # What is accepted after the usual effort, in noise SDs.
 _LEAST_EFFORT = 0.55  # Before this share of the usual effort, the model's own regret is not believed.
@@ -97,11 +97,13 @@ PHASES = {
 
 
 def _stride(noise: NoisyState, context: Context) -> Step:
-    """Evaluate the ends of the strides, and drop those that a bound or a constraint has stopped."""
+    """Evaluate the ends of the strides, and drop those that a bound has left too short to show a rise."""
     assert noise.smoother is not None
     centre = noise.smoother.best.u
     ends = [context.unknown(context.domain.feasible(centre + stride[None])) for stride in noise.strides]
     points = np.vstack([context.nothing, *ends])
+    in_frame = np.linalg.solve(noise.smoother.spread, (points - centre).T)
+    points = points[np.sum(in_frame**2, axis=0) / 2 > _RISE]
     noise.strides = points - centre
     return Step("extend_bracket", points) if len(points) else Step("smooth")
 

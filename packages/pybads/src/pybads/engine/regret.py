@@ -20,7 +20,7 @@ _PROBE = 0.5  # The slope is a central difference over this distance each way, i
 def choose_batch(
     valley: Valley, minimum: Array, candidates: Array, n: int, supplied_var: float
 ) -> tuple[Array, float]:
-    """Return up to ``n`` of the candidates, and the expected regret if the run stopped now."""
+    """Return up to ``n`` of the candidates, and the regret expected from the slope."""
     D, axes = len(minimum), _PROBE * valley.spread.T
     probes = np.clip(minimum + np.vstack([axes, -axes]), valley.domain.lower, valley.domain.upper)
     m = 1 + 2 * D
@@ -37,7 +37,7 @@ def choose_batch(
             gains = np.sum((slopes @ ahead.covariance) ** 2, axis=0) / (ahead.variance + noise_var)
         chosen.append(int(gains[m:].argmax()))
         ahead.observe(m + chosen[-1], supplied_var)
-    return candidates[chosen], max(slope_regret, contender_regret)
+    return candidates[chosen], slope_regret
 
 
 def _expected_improvements(ahead: Lookahead) -> Array:

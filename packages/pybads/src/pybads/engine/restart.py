@@ -13,7 +13,7 @@ from pybads.engine.state import Context, Step
 from pybads.search import TrustRegion
 
 _WIDE = 0.55  # A standard error beyond this marks a poorly fixed variable. The plausible box is 2 wide.
-_COST_BASE, _COST_PER_AXIS = 25, 9  # On a nearly quadratic target, a descent takes less than these and D**2.
+_COST_BASE, _COST_PER_AXIS = 60, 9  # On a nearly quadratic target, a descent takes less than these and D**2.
 _FIRST_STEP, _RADIUS = 0.3, 0.6  # Of a restart.
 _PLATEAU_PER_AXIS = 12  # The points that a restart spreads first, if the best value lies on a plateau.
 

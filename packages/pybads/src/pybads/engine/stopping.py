@@ -3,8 +3,8 @@
 from pybads.engine.progress import Descent, End, State
 from pybads.engine.state import Context, Stop
 
-_IDLE_BASE, _IDLE_PER_AXIS = 6, 4  # A descent has stalled after this many evaluations without a gain.
-_QUIET_IF_IMPRECISE = 4  # The steps without an expected gain that end a descent that need not be precise.
+_IDLE_BASE, _IDLE_PER_AXIS = 6, 6  # A descent has stalled after this many evaluations without a gain.
+_QUIET_IF_IMPRECISE = 3  # The steps without an expected gain that end a descent that need not be precise.
 _LEAST_EXPLAINED = 3  # A descent has joined a basin that explains D evaluations in a row, and this many.
 
 

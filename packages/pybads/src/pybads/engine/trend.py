@@ -31,14 +31,14 @@ _MAX_HEIGHT = 1000.0  # Points that are, or should be, higher than this say noth
 _LEAST_SUPPLIED_SD = 0.3  # In noise SDs. The trend is not exact, so no value is trusted more than this.
 _OUTLIER = 4.0  # A leave-one-out residual beyond this many SDs is discounted.
 _DENSE = 2.0  # It is judged only where its variance is under this multiple of the noise's.
-_TRAINING_STEPS = 25  # Each training goes on from the last, so it need not converge.
+_TRAINING_STEPS = 12  # Each training goes on from the last, so it need not converge.
 
 _LEAST_KNEE = 50.0
 _KNEE_EXCESS = LogNormal(50.0, 1.5, step=0.3)
 # The quadratic is a point estimate, so even where it fits well the kernel must stand for its uncertainty.
 _SIGNAL_VAR = LogNormal(3000.0, 0.6)
 _LENGTH = 2.0  # The prior median of the kernel's length scale, in the frame and for each axis.
-_CURVATURE_SD, _METRIC_SD = 1.0, 0.5  # The prior SDs of each matrix's log scales and shears.
+_CURVATURE_SD, _METRIC_SD = 1.0, 0.3  # The prior SDs of each matrix's log scales and shears.
 _LEVEL_SD = 15.0
 _CENTRE_SD = 2.0  # In the frame.
 

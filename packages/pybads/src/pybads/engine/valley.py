@@ -18,9 +18,9 @@ from pybads.search import Domain
 N_PARTICLES = 120
 # The height of a typical particle. Higher sides give more slope for the noise, and more bias.
 _HEIGHT = 8.0
-_N_MOVES = 8
+_N_MOVES = 4
 _N_TRIALS = 30  # Random points that join the particles, or a round of the search for the minimum.
-_MARGIN = 0.2  # How far past the training points the model is believed, as a share of their range.
+_MARGIN = 0.5  # How far past the training points the model is believed, as a share of their range.
 _LEAST_CHANCE = 1e-4  # A particle is dropped if one in a quadratic valley would be so high less often.
 _N_AT_WALL = 80  # Points on each side from which a wall is learned.
 _TRIAL_SIZES = (0.4, 0.15, 0.05)  # Of the random steps in each round of the search for the minimum.

@@ -12,19 +12,17 @@ from pybads.search.neighbourhood import Neighbourhood
 _DAMPINGS = np.logspace(-4, 1.5, 14)[:, None]  # In units of the slope over the radius.
 _N_RANDOM = 24
 _SIZE_RANGE = 20  # The ratio of the longest random steps to the shortest.
+_N_ROUNDS = 2  # One Newton step is not enough where the model is far from quadratic, as along a kink.
 _N_ROUNDS_CONSTRAINED, _N_HALVINGS = 10, 4  # Random steps halve in size for the first few rounds.
 
 
 def search_ball(
-    around: Neighbourhood, radius: float, beta: float, rng: np.random.Generator, for_batch: bool = False
+    around: Neighbourhood, radius: float, beta: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return feasible offsets (m, D) within ``radius`` and their bounds (m,), lowest first, if any."""
     D = len(around.centre)
     offsets, bounds, best = np.empty((0, D)), np.empty(0), np.zeros(D)
-    # A second round finds more points for a batch, and lets the others make up for rounded variables.
-    needs_two = for_batch or around.domain.grid is not None
-    n_rounds = _N_ROUNDS_CONSTRAINED if around.constrained else 2 if needs_two else 1
-    for index in range(n_rounds):
+    for index in range(_N_ROUNDS_CONSTRAINED if around.constrained else _N_ROUNDS):
         newton, face = _newton_steps(around, best, radius, hold_discrete=index > 0)
         steps = [newton, _random_steps(face, radius * 0.5 ** min(index, _N_HALVINGS), rng)]
         if around.constrained:

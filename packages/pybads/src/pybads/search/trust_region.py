@@ -92,7 +92,7 @@ class TrustRegion:
         self, around: Neighbourhood, rng: np.random.Generator, n: int = 1, beta: float = 1.0
     ) -> Proposal:
         """Return up to ``n`` new points that minimise the mean less ``beta`` SDs."""
-        offsets, bounds = search_ball(around, self.radius, beta, rng, for_batch=n > 1)
+        offsets, bounds = search_ball(around, self.radius, beta, rng)
         chosen = _choose_batch(around, offsets, n, beta)
         self.value = around.value
         self.max_radius = max(_MAX_RADIUS, float(np.abs(around.centre).max()) / 2)  # Far out, stride.
