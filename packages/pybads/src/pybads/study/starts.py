@@ -18,7 +18,7 @@ from pybads.search import Domain
 from pybads.study.guesses import completed
 
 N_REPEATS_WITHOUT_SEARCH = 10
-PATIENCE = Patience(if_sure=6, if_slow=10, if_wide=14, most_restarts=30, margin=10)
+PATIENCE = Patience(if_sure=10, if_slow=16, if_wide=24, most_restarts=45, margin=10)
 FULL_RUN_PATIENCE = Patience(if_sure=3, if_slow=4, if_wide=4, most_restarts=9, margin=10)
 """For starts that cannot be ended early, since the log-likelihood is noisy or no basin is known."""
 NOISY_SAME_VALUE = 0.5
