@@ -22,9 +22,9 @@ def three_peaks(p, _):
 
 
 def test_starts_that_end_in_a_known_basin_halve_the_cost():
-    adaptive, fixed = (pybads.fit(one_peak, PARAMS, n_starts=n, seed=0) for n in (None, 7))
+    adaptive, fixed = (pybads.fit(one_peak, PARAMS, n_starts=n, seed=0) for n in (None, 11))
     assert adaptive.log_likelihood == pytest.approx(0, abs=1e-3)
-    assert adaptive.n_agree == len(adaptive.starts) == len(fixed.starts) == 7
+    assert adaptive.n_agree == len(adaptive.starts) == len(fixed.starts) == 11
     assert adaptive.func_count < fixed.func_count / 2
     assert not any(start.joined for start in fixed.starts)
 

@@ -44,8 +44,9 @@ def search(state: State, context: Context) -> Step:
     around = descent.fit(context)
     descent.rows = descent.rows[descent.region.worth_keeping(around)]
     proposal = descent.region.propose(around, context.rng, context.n_workers, _SEARCH_BETA)
-    # A learned wall may hide a gain from the model, which then cannot say that none is left.
-    is_quiet = proposal.gain < descent.tolerance and around.is_open is None
+    # The model cannot say that no gain is left if it has too few points for a slope, or a wall may hide one.
+    can_tell = len(descent.rows) > context.D + 1 and around.is_open is None
+    is_quiet = can_tell and proposal.gain < descent.tolerance
     descent.n_quiet = descent.n_quiet + 1 if is_quiet else 0
     descent.end = descent_end(descent, context)
     if descent.end:

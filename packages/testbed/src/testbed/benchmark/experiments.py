@@ -152,9 +152,9 @@ def ibs_memory(num_reps: int, attempt: Attempt) -> Run:
 
 
 def import_time(module: str, attempt: Attempt) -> Run:
-    """The CPU time of an import in a new process that has NumPy and SciPy's basics already."""
+    """The CPU time to import a package's main class, in a new process that has NumPy and SciPy's basics."""
     program = (
         "import time, numpy, scipy.linalg, scipy.optimize, scipy.special; start = time.process_time(); "
-        f"import {module}; print(time.process_time() - start)"
+        f"from {module} import {module.removeprefix('py').upper()}; print(time.process_time() - start)"
     )
     return {"seconds": float(subprocess.check_output([sys.executable, "-c", program]))}

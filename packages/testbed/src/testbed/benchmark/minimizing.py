@@ -15,6 +15,7 @@ from testbed.problems.types import Array, Function, Minimization
 SOLVED = 0.1  # A fit is solved within this many log-likelihood units of the minimum.
 TOLERANCES = (1.0, SOLVED, 0.01)
 EVALS_PER_VARIABLE = 500
+OPTIMIZERS = (RELEASE, "COBYQA", "L-BFGS-B", "Nelder-Mead", "CMA-ES")
 
 
 def _meter(problem: Minimization, seed: int) -> Meter:

@@ -20,14 +20,13 @@ from testbed.benchmark import (
 )
 from testbed.benchmark.estimating import ESTIMATOR
 from testbed.benchmark.inferring import POSTERIOR
-from testbed.benchmark.minimizing import EXACT, NOISY
-from testbed.benchmark.protocol import RELEASE, Attempt, Run, Suite, experiment
+from testbed.benchmark.minimizing import EXACT, NOISY, OPTIMIZERS
+from testbed.benchmark.protocol import Attempt, Run, Suite, experiment
 from testbed.problems import densities, models, shapes
 from testbed.problems.observers import Observer, observer
 from testbed.problems.types import Function, Noise
 
 Problems = dict[str, Callable[[], Any]]
-OPTIMIZERS = (RELEASE, "COBYQA", "L-BFGS-B", "Nelder-Mead", "CMA-ES")
 
 
 def _shapes(*sized: tuple[Function, int]) -> Problems:

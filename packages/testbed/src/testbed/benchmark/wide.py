@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from testbed.benchmark.minimizing import EXACT, NOISY, measure
-from testbed.benchmark.protocol import Attempt, Run, Suite
+from testbed.benchmark.minimizing import EXACT, NOISY, OPTIMIZERS, measure
+from testbed.benchmark.protocol import RELEASE, Attempt, Run, Suite
 from testbed.problems import cutest, families, generated
 from testbed.problems.families import Family
 from testbed.problems.types import Array, Minimization, Noise, ProblemBox
@@ -65,7 +65,8 @@ def _awkward_noise(first: int) -> dict[str, Draw]:
 
 def _suite(title: str, draws: dict[str, Draw], seeds: int, noisy: bool = False) -> Suite:
     kind = replace(NOISY if noisy else EXACT, measure=_measure_draw)
-    return Suite(title, kind, {name: partial(draws.__getitem__, name) for name in draws}, seeds)
+    problems = {name: partial(draws.__getitem__, name) for name in draws}
+    return Suite(title, kind, problems, seeds, (RELEASE,) if noisy else OPTIMIZERS)
 
 
 def _cutest(title: str, names: list[str]) -> Suite:
