@@ -25,6 +25,8 @@ NEEDS = {"gpcore": [], "pybads": ["gpcore"], "pyvbmc": ["gpcore"], "pyibs": []}
 TESTBED = "./packages/testbed"
 EVERYTHING = [*FOLDERS.values(), TESTBED]
 PINS = "requirements/pins.txt"
+# With the annotations of NumPy 2.6, mypy takes six minutes rather than half of one.
+NUMPY_FOR_TYPES = "numpy==2.5.5"
 CONDA = "micromamba|mamba|conda"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 each_package = nox.parametrize("package", list(FOLDERS), ids=list(FOLDERS))
@@ -74,6 +76,7 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """Check the source's annotations."""
     install(session, "lint", *EVERYTHING)
+    session.install(NUMPY_FOR_TYPES)
     session.run("mypy")
 
 
