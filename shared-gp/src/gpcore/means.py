@@ -51,12 +51,12 @@ class MeanFunction(Protocol):
         """
 
     def expectations(self, means: Array, covariances: Array) -> Array:
-        """Return the expected value under each of K Gaussians.
+        """Return the expected value under each of ``m`` Gaussians.
 
         Parameters
         ----------
-        means : ndarray, shape (K, D)
-        covariances : ndarray, shape (K, D, D)
+        means : ndarray, shape (m, D)
+        covariances : ndarray, shape (m, D, D)
 
         Returns
         -------

@@ -13,7 +13,7 @@ from gpcore.types import Array
 
 
 def integrate_components(posterior: Posterior, means: Array, covariances: Array) -> tuple[Array, Array]:
-    """Return the GP's belief about the expectations of ``f`` under K Gaussians.
+    """Return the GP's belief about the expectations of ``f`` under ``m`` Gaussians.
 
     Under the mixture with weights ``w``, the expectation has mean ``w @ mean`` and variance ``w @ covariance
     @ w``.
@@ -22,13 +22,13 @@ def integrate_components(posterior: Posterior, means: Array, covariances: Array)
     ----------
     posterior : Posterior
         Its metric must have no periodic axes.
-    means : ndarray, shape (K, D)
-    covariances : ndarray, shape (K, D, D)
+    means : ndarray, shape (m, D)
+    covariances : ndarray, shape (m, D, D)
 
     Returns
     -------
-    mean : ndarray, shape (K,)
-    covariance : ndarray, shape (K, K)
+    mean : ndarray, shape (m,)
+    covariance : ndarray, shape (m, m)
     """
     model = posterior.model
     if model.metric.periods is not None:

@@ -22,7 +22,8 @@ def compare(
     models : dict or table
         What ``infer``, ``pool``, ``loo`` or ``cross_validate`` returned for each model, by name. All must
         cover the same groups. Or a table of scores, with a row for each group and a column for each model.
-    criterion : {"log_evidence", "elpd", "log_likelihood", "aic", "bic"}, optional
+    criterion : str, optional
+        One of "log_evidence", "elpd", "log_likelihood", "aic" and "bic".
         What a table holds. The default is log evidences.
     by : str or list of str, optional
         The columns of a table that label its groups. The default is its column of text, or else its index.
