@@ -18,7 +18,7 @@ autodoc_default_options = {"members": True}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # This style allows several names in one entry.
 toc_object_entries_show_parents = "hide"
 
 # The notebooks are stored without outputs, outside the folder that Sphinx reads. The site runs copies.

@@ -60,7 +60,7 @@ class MeanFunction(Protocol):
 
         Returns
         -------
-        ndarray, shape (K,)
+        ndarray, shape (m,)
         """
 
 
