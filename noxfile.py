@@ -134,7 +134,8 @@ def extras(session: nox.Session) -> None:
 @nox.session(default=False)
 def arviz0(session: nox.Session) -> None:
     """Test pyvbmc with ArviZ 0, whose results have another type."""
-    session.install("pytest", "arviz<1", FOLDERS["gpcore"], f"{FOLDERS['pyvbmc']}[arviz]")
+    # Later releases of this line need h5py, which has no build for Python 3.15.
+    session.install("pytest", "arviz==0.23.0", FOLDERS["gpcore"], f"{FOLDERS['pyvbmc']}[arviz]")
     session.run("pytest", "-q", f"{FOLDERS['pyvbmc']}/tests_extras", *session.posargs, env=ONE_THREAD)
 
 

@@ -24,7 +24,7 @@ requirements:
     - python >=${{ python_min }}
     - numpy >=2.5.2
     - scipy >=1.18.1
-    - threadpoolctl >=3.8
+    - threadpoolctl >=3.7
 
 tests:
   - python:

@@ -22,7 +22,7 @@ requirements:
     - pip
   run:
     - python >=${{ python_min }}
-    - narwhals >=2.31
+    - narwhals >=2.27
     - numpy >=2.5.2
     - scipy >=1.18.1
 

@@ -27,11 +27,11 @@ requirements:
     - scipy >=1.18.1
     - corner >=2.3
     # The extras of gpcore that this package needs.
-    - cloudpickle >=3.1.3
-    - filelock >=4.7
+    - cloudpickle >=3.1.2
+    - filelock >=4.2
     - joblib >=1.6
     - matplotlib-base >=3.11.2
-    - narwhals >=2.31
+    - narwhals >=2.27
     - pandas >=3.0.6
     - tqdm >=4.70
 
